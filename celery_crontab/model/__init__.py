@@ -1,0 +1,1 @@
+"""Schedules, commands, jobs, runs and the file format. Nothing here reads a clock or the network."""
