@@ -1,0 +1,1 @@
+"""Running one attempt of a command: its processes, environment, output and injected arguments."""

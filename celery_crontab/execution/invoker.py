@@ -1,0 +1,97 @@
+"""What each kind of command does."""
+
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from celery_crontab.errors import InvalidTarget
+from celery_crontab.execution.imports import Importer
+from celery_crontab.execution.injection import Builtin, Injector, Services, finish
+from celery_crontab.execution.outcomes import exited, returned
+from celery_crontab.model.commands import Command
+from celery_crontab.model.inputs import Input
+from celery_crontab.model.jobs import Job
+from celery_crontab.model.runs import Outcome, Record, Run
+
+Spawn = Callable[[list[str], Mapping[str, str] | None], int]
+
+
+class Framework(Protocol):
+    """What jobs need of Celery."""
+
+    def builtins(self) -> list[Builtin]: ...
+
+    def registry(self) -> Any:
+        """The project's svcs registry, or None."""
+
+    def registered_task(self, command: Command) -> Any:
+        """The task that a command names, found without importing anything, or None."""
+
+    def is_task(self, target: object) -> bool: ...
+
+    def time_limit(self, command: Command) -> float | None:
+        """The hard limit of the task that a command names."""
+
+    def run_task(self, task: Any, command: Command, record: Record) -> Outcome: ...
+
+
+class Invoker:
+    def __init__(self, root: Path, framework: Framework) -> None:
+        self.root, self.framework = root, framework
+        self._importer = Importer(root)
+
+    def invoke(
+        self, job: Job, record: Record, variables: Mapping[str, str], spawn: Spawn, services: Mapping[Any, Any] = {}
+    ) -> Outcome:
+        """Exceptions pass through. `services` stand in for the project's own."""
+        command = job.command
+        match command.kind:
+            case "shell":
+                return exited(spawn([variables.get("SHELL") or "/bin/sh", "-c", command.text], None))
+            case "script":
+                line = shlex.join([sys.executable, "-u", f"{self.root}/cron/{command.target}.py"]) + command.rest
+                path = os.pathsep.join(filter(None, [str(self.root), os.environ.get("PYTHONPATH")]))
+                return exited(spawn([variables.get("SHELL") or "/bin/sh", "-c", line], {"PYTHONPATH": path}))
+            case "go":
+                return returned(self._go(job, record, services))
+        target = self.framework.registered_task(command)
+        if target is None:
+            if command.kind == "task":
+                raise InvalidTarget(f"no Celery task named {command.target} is registered here")
+            target = self._importer.callable(command.target)
+        if self.framework.is_task(target):
+            return self.framework.run_task(target, command, record)
+        args, kwargs = command.arguments()
+        return returned(finish(target(*args, **kwargs)))
+
+    def _go(self, job: Job, record: Record, services: Mapping[Any, Any]) -> Any:
+        go, given = self._importer.go(job.command.target), job.command.input
+        builtins = [
+            Builtin(Input, ("input",), lambda: given),
+            Builtin(Run, ("run",), lambda: Run.of(record)),
+            Builtin(logging.Logger, ("logger", "log"), lambda: _job_logger(job.name)),
+            *self._framework_builtins,
+        ]
+        return Injector(self._services, builtins, given, services).call(go)
+
+    @cached_property
+    def _services(self) -> Services:
+        return Services(self._importer.services(), self.framework.registry())
+
+    @cached_property
+    def _framework_builtins(self) -> list[Builtin]:
+        return self.framework.builtins()
+
+
+def _job_logger(name: str) -> logging.Logger:
+    """Writes to the attempt's output, whatever the worker's log level and file. Not kept, as job names are many."""
+    logger = logging.Logger(f"cron.{name}", logging.INFO)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    return logger
