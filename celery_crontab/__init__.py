@@ -1,0 +1,78 @@
+"""Run a project's ordinary crontab on Celery."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from celery_crontab.errors import (
+    ConfigurationError,
+    CrontabError,
+    DuplicateJob,
+    InvalidArguments,
+    InvalidCrontab,
+    InvalidOption,
+    InvalidSchedule,
+    InvalidTarget,
+    NothingScheduled,
+    NotPaused,
+    ReadOnlyJob,
+    Unavailable,
+    UnknownJob,
+    UnknownRun,
+    WrongState,
+)
+
+if TYPE_CHECKING:
+    from celery_crontab.api.aio import AsyncCrontab, AsyncRunHandle
+    from celery_crontab.api.crontab import Crontab
+    from celery_crontab.api.handles import RunHandle
+    from celery_crontab.model.inputs import Input
+    from celery_crontab.model.runs import Run
+    from celery_crontab.scheduler import Scheduler
+    from celery_crontab.supervisor.embedding import embed
+    from celery_crontab.usecases.views import JobView
+
+__all__ = [
+    "AsyncCrontab",
+    "AsyncRunHandle",
+    "ConfigurationError",
+    "Crontab",
+    "CrontabError",
+    "DuplicateJob",
+    "Input",
+    "InvalidArguments",
+    "InvalidCrontab",
+    "InvalidOption",
+    "InvalidSchedule",
+    "InvalidTarget",
+    "JobView",
+    "NotPaused",
+    "NothingScheduled",
+    "ReadOnlyJob",
+    "Run",
+    "RunHandle",
+    "Scheduler",
+    "Unavailable",
+    "UnknownJob",
+    "UnknownRun",
+    "WrongState",
+    "embed",
+]
+
+# Every `celery` command imports this package, so these are loaded on first use.
+_HOMES = {
+    "AsyncCrontab": "api.aio",
+    "AsyncRunHandle": "api.aio",
+    "Crontab": "api.crontab",
+    "Input": "model.inputs",
+    "JobView": "usecases.views",
+    "Run": "model.runs",
+    "RunHandle": "api.handles",
+    "Scheduler": "scheduler",
+    "embed": "supervisor.embedding",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Jobs at run time: `Crontab`, and `AsyncCrontab`, which only wraps it."""

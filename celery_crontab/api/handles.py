@@ -1,0 +1,77 @@
+"""What the API hands back to be waited on."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from celery_crontab.errors import Unavailable, UnknownRun
+from celery_crontab.model.runs import Run
+from celery_crontab.store import Events, Store
+from celery_crontab.usecases.control import find_run
+
+
+class RunHandle:
+    """A run that has been asked for."""
+
+    def __init__(self, store: Store, id: str, queued: bool = False) -> None:
+        self.id, self._store, self._queued = id, store, queued
+
+    def __repr__(self) -> str:
+        return f"RunHandle({self.id!r})"
+
+    def get(self) -> Run:
+        """The run as it stands, with its output so far."""
+        record = find_run(self._store, self.id)
+        return Run.of(record, self._store.runs.output(self.id, record.attempts).decode(errors="replace"))
+
+    def wait(self, timeout: float | None = None) -> Run:
+        """The run once it has ended, however it ended. Raises TimeoutError."""
+        pauses = self.pauses(timeout)
+        while not (run := self.poll()):
+            time.sleep(next(pauses))
+        return run
+
+    def poll(self) -> Run | None:
+        """The run if it has ended. An outage, or a queued change that hasn't been applied, counts as not yet."""
+        with suppress(Unavailable, *[UnknownRun] if self._queued else []):
+            if find_run(self._store, self.id).finished:
+                return self.get()
+        return None
+
+    def pauses(self, timeout: float | None) -> Iterator[float]:
+        """How long to sleep before each poll, until the time is up."""
+        began, limit = time.monotonic(), math.inf if timeout is None else timeout
+        while (waited := time.monotonic() - began) < limit:
+            yield min(0.002 + waited / 10, 0.25, limit - waited)
+        raise TimeoutError(f"run {self.id} has not ended after {timeout} s")
+
+
+class EventStream(Iterator[Run]):
+    """Blocks until the next change, through outages too. Close it, or use it in a `with`, when done."""
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+
+    def __next__(self) -> Run:
+        while not (run := self.get(1)):
+            pass
+        return run
+
+    def get(self, timeout: float) -> Run | None:
+        """The next change, or None if none comes in time."""
+        try:
+            record = self._events.receive(timeout)
+        except Unavailable:
+            time.sleep(min(timeout, 0.25))
+            return None
+        return Run.of(record) if record else None
+
+    def close(self) -> None:
+        self._events.close()
+
+    def __enter__(self) -> "EventStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Where the product meets Celery and kombu: settings, messages, tasks and pools."""

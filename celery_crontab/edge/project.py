@@ -1,0 +1,102 @@
+"""A Celery app and its crontab, with everything that acts on them built on first use."""
+
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from celery_crontab.edge.embedded import EmbeddedRedis
+from celery_crontab.edge.settings import Settings, read_settings
+from celery_crontab.errors import ConfigurationError
+from celery_crontab.model.parser import CrontabFile, read_crontab
+from celery_crontab.store import Store
+from celery_crontab.store.connection import Connection
+
+if TYPE_CHECKING:  # the rest is imported where it is used, so that commands that only read start sooner
+    from celery_crontab.edge.framework import CeleryFramework
+    from celery_crontab.edge.publisher import Line, Publisher
+    from celery_crontab.usecases.control import Control
+    from celery_crontab.usecases.outbox import Outbox
+
+
+class Project:
+    def __init__(self, app: Any, settings: Settings | None = None, use_default_broker: bool = True) -> None:
+        self.app, self.use_default_broker = app, use_default_broker
+        self.settings = settings or read_settings(app)
+        if not self.settings.broker_url and (embedded := EmbeddedRedis(self.settings.path)).is_running():
+            self.use_embedded(embedded)
+
+    def use_embedded(self, embedded: EmbeddedRedis) -> None:
+        self.app.conf.broker_url = embedded.url
+        self.settings = read_settings(self.app, self.settings.file)
+        self.settings = replace(self.settings, secret=self.settings.secret or embedded.secret())
+
+    def read_file(self) -> CrontabFile:
+        return read_crontab(self.settings.path, self.settings.zone)
+
+    @cached_property
+    def store(self) -> Store:
+        settings = self.settings
+        if not settings.redis_url:
+            raise ConfigurationError(
+                "the schedule's state needs Redis: use it as the broker (CELERY_BROKER_URL, or an app given with -A) "
+                "or as the result backend, or set crontab_redis_url. `celery-crontab --watch` starts one of its own"
+            )
+        return Store(Connection(settings.redis_url, settings.redis_options, settings.namespace, settings.retention))
+
+    @cached_property
+    def framework(self) -> "CeleryFramework":
+        from celery_crontab.edge.framework import CeleryFramework
+
+        return CeleryFramework(self.app)
+
+    def new_line(self) -> "Line":
+        from celery_crontab.edge.publisher import Line
+
+        return Line(self.app, self.settings, self.use_default_broker)
+
+    @cached_property
+    def line(self) -> "Line":
+        return self.new_line()
+
+    @cached_property
+    def publisher(self) -> "Publisher":
+        from celery_crontab.edge.publisher import Publisher
+
+        return Publisher(self.line, self.store, self.framework)
+
+    @cached_property
+    def outbox(self) -> "Outbox":
+        from celery_crontab.usecases.outbox import Outbox
+
+        return Outbox(self.store, self.publisher)
+
+    @cached_property
+    def control(self) -> "Control":
+        from celery_crontab.usecases.control import Control
+
+        return Control(self.outbox)
+
+    @cached_property
+    def app_path(self) -> str | None:
+        """How another process can import the app, or None for Celery's default app."""
+        from celery import _state
+
+        if self.app is _state.default_app and self.app.main == "default":
+            return None
+        # A module is listed when its import ends, so the first that holds the app is the one that made it.
+        modules = sorted(sys.modules.copy().items(), key=lambda item: item[0] in ("__main__", "__mp_main__"))
+        for name, module in modules:
+            if name.partition(".")[0] not in ("celery", "celery_crontab"):
+                for attribute, value in getattr(module, "__dict__", {}).copy().items():
+                    if value is self.app:
+                        return f"{_importable_name(name, module)}:{attribute}"
+        raise ConfigurationError("a new process must be able to import the Celery app: bind it to a name in a module")
+
+
+def _importable_name(name: str, module: Any) -> str:
+    if name not in ("__main__", "__mp_main__"):
+        return name
+    return str(module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", name)).stem)

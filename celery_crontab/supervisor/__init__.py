@@ -1,0 +1,1 @@
+"""Keeping processes running: for `--watch`, `run` and `embed()`."""

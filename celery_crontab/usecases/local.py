@@ -1,0 +1,96 @@
+"""Running jobs here and now, without a broker or a worker."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Protocol
+
+from celery_crontab.model.catchup import step_to
+from celery_crontab.model.jobs import Job
+from celery_crontab.model.runs import Attempt, Outcome, Record, new_record
+from celery_crontab.store import Store
+from celery_crontab.store.connection import batches
+from celery_crontab.store.runs import Commands, Offer, pack_claim
+from celery_crontab.usecases.executor import Report
+from celery_crontab.usecases.outbox import Outbox
+from celery_crontab.usecases.sweeper import Sweeper
+
+
+class Executors(Protocol):
+    def take(self, run: str, offer: int) -> Report | None: ...
+
+    def run_unrecorded(self, job: Job, record: Record, variables: Mapping[str, str]) -> Report: ...
+
+
+class NoBroker:
+    """For runs that their creator takes itself. Should it die first, a scheduler sends them to the workers."""
+
+    def prepare(self, job: Job, record: Record) -> Commands:
+        return []
+
+    def send(self, runs: Sequence[tuple[Job, Record]]) -> None:
+        raise AssertionError("there is never a message to send")
+
+    def is_empty(self, queue: str) -> bool:
+        return True
+
+
+def run_unrecorded(
+    executors: Executors, job: Job, variables: Mapping[str, str], slot: float, on_retry: Callable[[Report], None]
+) -> Outcome:
+    """Every attempt that the job's policy allows, with no server."""
+    record = new_record(job, slot, "trigger")
+    record.state, record.started = "running", time.time()
+    while True:
+        record.attempts += 1
+        record.tries = [Attempt(record.attempts, "here", time.time())]
+        report = executors.run_unrecorded(job, record, variables)
+        if report.retry_in is None:
+            return report.outcome
+        if report.outcome.retry_in is not None:
+            record.own_retries, record.retry_with = record.own_retries + 1, report.outcome.retry_with
+        on_retry(report)
+        time.sleep(report.retry_in)
+
+
+def see_through(store: Store, executors: Executors, run: str) -> Record | None:
+    """Take each attempt of a stored run, until it ends."""
+    while (record := store.runs.get(run)) and not record.finished:
+        offered = record.waiting and (record.offered or store.runs.offer([Offer(record, [])]) == ["offered"])
+        if not (offered and executors.take(record.id, record.offer)):
+            time.sleep(0.1)
+    return record
+
+
+def slot_this_minute(job: Job, now: float) -> int | None:
+    """The job's latest slot in this minute so far, or else its first still to come in it."""
+    minute = int(now // 60 * 60)
+    first = job.timetable.next_after(minute - 1)
+    if first is None or first >= minute + 60:
+        return None
+    return job.timetable.latest(first, now) if first <= now else first
+
+
+def claim_this_minute(store: Store, now: float) -> Iterator[str]:
+    """Claim this minute's slot of each job, unless a scheduler has. Yields the ids of the runs to take."""
+    sweeper = Sweeper(Outbox(store, NoBroker()), lease=0)
+    cursors = [(cursor, slot_this_minute(cursor.job, now)) for cursor in store.jobs.cursors(now + 60)]
+    steps = [
+        (cursor, step_to(cursor.job, cursor.slot, slot)) for cursor, slot in cursors if slot and slot >= cursor.slot
+    ]
+    for batch in batches(steps):
+        for cursor, _ in batch:
+            _clear_abandoned(store, sweeper, cursor.job, now)
+        claims = [pack_claim(cursor, step, [], now + 60) for cursor, step in batch]
+        answers = store.runs.claim([cursor.job.id for cursor, _ in batch], claims, early=True)
+        for (_, step), answer in zip(batch, answers, strict=True):
+            if step.run and answer in ("offered", "held"):
+                yield step.run.id
+
+
+def _clear_abandoned(store: Store, sweeper: Sweeper, job: Job, now: float) -> None:
+    """With no scheduler to sweep, what an interrupted invocation left would block the job for ever."""
+    for record in store.runs.line(job.id):
+        if record.state == "running":
+            sweeper.declare_lost(record, None)
+        elif not record.queue and now - max(record.not_before or 0, record.offered or 0, record.created) > 55:
+            store.runs.cancel([record.id], "nothing took it", waiting_only=True)

@@ -1,0 +1,97 @@
+"""Looking after unfinished runs: lost workers, lost messages, retries, deadlines and runs that were held back."""
+
+import logging
+from functools import cached_property
+
+from celery_crontab.errors import Unavailable
+from celery_crontab.model.jobs import Job
+from celery_crontab.model.runs import Outcome, Record
+from celery_crontab.store.runs import Offer, Verdict
+from celery_crontab.usecases.outbox import SENT, Outbox
+
+log = logging.getLogger("celery_crontab")
+
+_PAGE = 100
+_WAIT_FOR_DEFINITION = 300
+
+
+class Sweeper:
+    def __init__(self, outbox: Outbox, lease: float) -> None:
+        self._outbox, self._store = outbox, outbox.store
+        #: After an outage, workers get this long to renew before their silence counts.
+        self._grace = lease * 2 / 3
+
+    def sweep(self, now: float, steady_for: float) -> bool:
+        """Look at one page of the runs whose time has come. Answers whether more may be waiting."""
+        page = self._store.runs.to_review(now, _PAGE)
+        verdicts = [Verdict(id, 0, corrupt=True) for id, record in page.items() if not record]
+        records = [record for record in page.values() if record]
+        jobs = self._store.jobs.get_many([record.job_id for record in records]) if records else []
+        queues, offers = _Queues(self._outbox), []
+        for record, job in zip(records, jobs, strict=True):
+            if record.state == "running" and steady_for >= self._grace:
+                self.declare_lost(record, job)
+            elif record.state == "running":
+                verdicts.append(Verdict(record.id, 0, record.token, again=now + self._grace - steady_for))
+            elif verdict := _judge(record, job, queues, now):
+                verdicts.append(verdict)
+            elif job and (offer := self._prepare(job, record)):
+                offers.append((job, offer))
+            else:
+                verdicts.append(Verdict(record.id, record.offer, again=now + 30))
+        self._store.runs.review(verdicts)
+        self._outbox.offer(offers)
+        return len(page) == _PAGE
+
+    def declare_lost(self, record: Record, job: Job | None) -> None:
+        """Does nothing if the lease has been renewed."""
+        outcome = Outcome("lost", f"{record.tries[-1].worker} stopped answering")
+        retry_in = job.options.retry_after(record.counted_attempts) if job and not record.foreign else None
+        if self._store.runs.finish(record.id, record.token or "", outcome, retry_in, if_silent=True) in (
+            "lost",
+            "retrying",
+        ):
+            log.warning("Attempt %d of %s is lost: %s", record.attempts, record.job, outcome.reason)
+
+    def _prepare(self, job: Job, record: Record) -> Offer | None:
+        try:
+            return self._outbox.prepare_offer(job, record)
+        except Unavailable:
+            raise
+        except Exception:
+            log.exception("Can't build the message of %s", job.name)
+            return None
+
+
+def _judge(record: Record, job: Job | None, queues: "_Queues", now: float) -> Verdict | None:
+    """What becomes of a waiting run, or None if it should be offered."""
+    id, offer = record.id, record.offer
+    if record.finished:
+        return Verdict(id, offer)
+    if record.foreign and record.sent:
+        return Verdict(id, offer, state="sent", reason=SENT)
+    if record.expires and record.expires <= now and not (record.started or record.through):
+        return Verdict(id, offer, state="missed", reason="it had not started by its deadline")
+    if job is None and now - record.created > _WAIT_FOR_DEFINITION:
+        return Verdict(id, offer, state="lost", reason="its job's definition is gone from Redis")
+    if record.sent and not queues.may_have_lost(record):
+        return Verdict(id, offer, again=now + min(max((now - record.sent) / 2, 5), 30))
+    return None
+
+
+class _Queues:
+    """Sending again is harmless, but a queue that nobody reads would fill with copies. So it takes evidence."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._empty: dict[str, bool] = {}
+
+    def may_have_lost(self, record: Record) -> bool:
+        if record.queue not in self._empty:
+            self._empty[record.queue] = self._outbox.broker.is_empty(record.queue)
+        overtaken = (self._last_taken.get((record.queue, priority), 0) for priority in range(record.priority, 10))
+        return self._empty[record.queue] or max(overtaken) > (record.sent or 0)
+
+    @cached_property
+    def _last_taken(self) -> dict[tuple[str, int], float]:
+        return self._outbox.store.runs.last_taken()

@@ -1,0 +1,1 @@
+"""The side of a Celery worker: the generic tasks, and the processes that run attempts."""

@@ -1,0 +1,101 @@
+"""What the package adds to a running Celery worker."""
+
+import logging
+import os
+import threading
+import time
+import typing
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from celery.exceptions import Ignore, Retry
+
+from celery_crontab.edge.project import Project
+from celery_crontab.errors import CrontabError, RunFailed, Unavailable
+from celery_crontab.store.nodes import Node
+from celery_crontab.usecases.control import Control
+from celery_crontab.usecases.executor import Executor
+from celery_crontab.usecases.loop import Loop
+from celery_crontab.usecases.trust import Trust, Versions
+from celery_crontab.worker.assembly import build_executor
+from celery_crontab.worker.runners import Runners
+
+log = logging.getLogger("celery_crontab")
+
+_REPORT_EVERY, _DECLARE_EVERY = 2, 30
+
+
+class WorkerNode:
+    """Made in the worker's main process before its pool starts, so that pool processes inherit the parsed file."""
+
+    def __init__(self, app: Any, name: str) -> None:
+        self._project, self._name = Project(app), name
+        settings = self._project.settings
+        self._versions = Versions(settings.path)
+        self._versions.note_current()
+        self._trust = Trust(settings.path, settings.secret, self._versions)
+        self._trust.read_file()
+        self._runners = Runners(self._project, name, self._versions.fd)
+        self._stop = threading.Event()
+        self._next_report = self._next_declaration = 0.0
+        self._consumer: Any = None
+
+    def start(self, consumer: Any) -> None:
+        if self._project.settings.redis_url and self._consumer is None:
+            self._consumer = consumer
+            Loop("crontab worker", self._keep_up, self._stop).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._runners.close()
+        if self._consumer:
+            with suppress(Unavailable):
+                self._project.store.nodes.leave(self._name)
+
+    def run(self, request: Any, run: str, offer: int) -> None:
+        """The generic task. It ends as its attempt did, so that Flower and the log show the same."""
+        self._project.store  # noqa: B018 (a worker with no Redis says so)
+        report = self._executor.take(run, offer)
+        if report is None:
+            raise Ignore
+        outcome = report.outcome
+        if outcome.state == "succeeded":
+            return
+        failure, name = RunFailed(outcome.reason), request.shadow or "The job"
+        level = logging.WARNING if self._project.settings.echo == "off" else logging.INFO  # else a console says it
+        if report.retry_in is not None:
+            log.log(level, "%s will be retried in %gs: %s", name, round(report.retry_in, 1), outcome.reason)
+            raise Retry(exc=failure, when=report.retry_in)
+        log.log(level, "%s ended as %s: %s (run %s)", name, outcome.state, outcome.reason, run)
+        raise failure
+
+    def change(self, change: str, arguments: str) -> None:
+        """A change that was asked for with `queued=True`. Nothing is signed here: the caller did that, or didn't."""
+        if change.startswith("_") or change not in vars(Control):
+            raise CrontabError(f"there is no change called {change!r}")
+        method = getattr(self._project.control, change)
+        *types, _ = typing.get_type_hints(method).values()
+        method(*msgspec.json.decode(arguments, type=tuple[*types]))  # type: ignore[valid-type]
+
+    @cached_property
+    def _executor(self) -> Executor | Runners:
+        from billiard.process import current_process
+
+        in_prefork_pool = hasattr(current_process(), "index") and threading.current_thread() is threading.main_thread()
+        if in_prefork_pool and os.getpgrp() != os.getpid():
+            return build_executor(self._project, self._trust, self._name)
+        return self._runners
+
+    def _keep_up(self) -> float:
+        self._versions.note_current()
+        self._runners.retire_idle(after=120, keep=2)
+        if (now := time.monotonic()) >= self._next_report:
+            nodes, self._next_report = self._project.store.nodes, now + _REPORT_EVERY
+            if now >= self._next_declaration:
+                nodes.declare_tasks(list(self._project.app.tasks))
+                self._next_declaration = now + _DECLARE_EVERY
+            queues = getattr(self._consumer.task_consumer, "queues", [])
+            nodes.report(Node(self._name, "worker", queues=[queue.name for queue in queues]))
+        return 0.4
