@@ -1,0 +1,3 @@
+from celery_crontab.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""Tables for people and JSON for programs."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+import msgspec
+
+from celery_crontab.model.runs import FAILURES, Run
+from celery_crontab.model.text import format_duration, plural, printable
+
+_COLOURS = {
+    **dict.fromkeys(("succeeded", "sent", "live"), "green"),
+    **dict.fromkeys((*FAILURES, "silent"), "red"),
+    **dict.fromkeys(("retrying", "missed", "paused", "cancelled"), "yellow"),
+}
+_WIDEST = 60
+_ZULU = re.compile(rb'(T\d\d:\d\d:[\d.]+)Z"')
+
+
+def print_json(value: object) -> None:
+    # msgspec spells UTC as Z and every other zone as an offset. One spelling is easier to compare.
+    click.echo(msgspec.json.format(_ZULU.sub(rb'\1+00:00"', msgspec.json.encode(value))))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> None:
+    table = [[printable(str(cell)) for cell in row] for row in rows]
+    if not table:
+        click.echo(if_empty)
+        return
+    widths = [min(max(map(len, column)), _WIDEST) for column in zip(headings, *table, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        return "  ".join(coloured(cell) + " " * (width - len(cell)) for cell, width in zip(cells, widths, strict=True))
+
+    click.echo("\n".join([click.style(line(headings).rstrip(), bold=True), *(line(row).rstrip() for row in table)]))
+
+
+def coloured(word: str) -> str:
+    return click.style(word, fg=_COLOURS[word]) if word in _COLOURS else word
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment.isoformat(' ')[:19]} {moment.tzname()}" if moment else "-"
+
+
+def took(run: Run) -> str:
+    return format_duration(run.finished.timestamp() - run.started.timestamp()) if run.started and run.finished else "-"
+
+
+def note(run: Run) -> str:
+    stretch = f"{plural(run.count, 'slot')}, to {when(run.last_slot)}" if run.count > 1 else ""
+    return ": ".join(filter(None, [stretch, run.reason]))
+
+
+def ending(run: Run) -> str:
+    """One line on how a run stands."""
+    details = [
+        f"in {took(run)}" * bool(run.started and run.finished),
+        f"on attempt {run.attempts}" * (run.attempts > 1),
+    ]
+    head = " ".join(filter(None, [printable(run.job), coloured(run.state), *details]))
+    return f"{head}: {printable(note(run))}" if note(run) else head

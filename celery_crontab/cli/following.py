@@ -1,0 +1,70 @@
+"""Printing captured output, once or as it grows."""
+
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from celery_crontab.errors import Unavailable
+from celery_crontab.model.runs import Record
+from celery_crontab.model.text import printable
+from celery_crontab.store import Store
+from celery_crontab.usecases.views import Views
+
+_POLL = 0.2
+
+
+class Follower:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._shown: dict[tuple[str, int], bytes] = {}
+
+    def show(self, record: Record, only: int | None = None) -> None:
+        """Print what hasn't been yet. Headings go to standard error, so that the output can be piped as it is."""
+        for attempt in record.tries:
+            key = record.id, attempt.number
+            if only not in (None, attempt.number):
+                continue
+            if key not in self._shown and record.attempts > 1:
+                reason = f": {printable(attempt.reason)}" if attempt.reason else ""
+                click.secho(f"-- attempt {attempt.number}, {attempt.state}{reason}", dim=True, err=True)
+            output = self._store.runs.output(*key)
+            _write(_new_part(self._shown.get(key, b""), output))
+            self._shown[key] = output
+
+    def follow_run(self, run: str) -> None:
+        while True:
+            with suppress(Unavailable):
+                if record := self._store.runs.get(run):
+                    self.show(record)
+                if not record or record.finished:
+                    return
+            time.sleep(_POLL)
+
+    def follow_job(self, name: str, latest: Record | None) -> None:
+        since, ended = latest.created if latest else 0, set[str]()
+        with suppress(KeyboardInterrupt):
+            while True:
+                with suppress(Unavailable):
+                    records = [record for record in Views(self._store).records(name) if record.created >= since]
+                    for record in reversed(records):
+                        if record.id not in ended:
+                            self.show(record)
+                    ended = {record.id for record in records if record.finished}
+                    self._shown = {key: output for key, output in self._shown.items() if key[0] not in ended}
+                time.sleep(_POLL)
+
+
+def _new_part(shown: bytes, kept: bytes) -> bytes:
+    """Only the end of the output is kept, so what was shown may have slid partly or wholly out of it."""
+    if kept.startswith(shown):
+        return kept[len(shown) :]
+    end = shown[-1024:]
+    return kept[kept.rfind(end) + len(end) :] if end in kept else kept
+
+
+def _write(output: bytes) -> None:
+    if sys.stdout.isatty():  # a job's output mustn't steer the terminal of whoever reads it
+        output = "\n".join(map(printable, output.decode(errors="replace").replace("\r\n", "\n").split("\n"))).encode()
+    click.echo(output, nl=False)

@@ -1,0 +1,137 @@
+"""The commands that only read."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import click
+
+from celery_crontab.cli.display import note, print_json, print_table, took, when
+from celery_crontab.cli.session import Session
+from celery_crontab.errors import Unavailable, UnknownRun
+from celery_crontab.model.runs import Record, Run
+from celery_crontab.model.text import plural
+from celery_crontab.usecases.health import Fault, Health, check_health
+from celery_crontab.usecases.views import JobView, Views
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_after_option = click.option("--after", metavar="ISO", help="Look from this time on, and not from now.")
+_COUNT = click.IntRange(0, 100_000)
+
+
+@click.command("list")
+@_after_option
+@click.option("--count", type=_COUNT, default=1, help="How many slots to give for each job.")
+@json_option
+@click.pass_obj
+def list_jobs(session: Session, after: str | None, count: int, as_json: bool) -> None:
+    """Show each job, its schedule, next run and last outcome."""
+    _print_jobs(list(session.views.jobs(session.instant(after), count)), as_json or session.as_json, "No jobs.")
+
+
+@click.command("next")
+@_after_option
+@click.option("--count", type=_COUNT, default=10, show_default=True, help="How many slots.")
+@json_option
+@click.pass_obj
+def next_slots(session: Session, after: str | None, count: int, as_json: bool) -> None:
+    """Show the coming slots of all jobs, in order."""
+    slots = session.views.upcoming(session.instant(after), count)
+    if as_json or session.as_json:
+        return print_json(slots)
+    print_table(["SLOT", "JOB"], [(when(slot.slot), slot.job) for slot in slots], "Nothing is scheduled.")
+
+
+@click.command()
+@click.option("--strict", is_flag=True, help="This very second, and not this minute.")
+@json_option
+@click.pass_obj
+def due(session: Session, strict: bool, as_json: bool) -> None:
+    """Show the jobs that are due this minute."""
+    _print_jobs(list(session.views.due(strict)), as_json or session.as_json, "No job is due.")
+
+
+def _print_jobs(jobs: list[JobView], as_json: bool, if_empty: str) -> None:
+    if as_json:
+        return print_json(jobs)
+    rows: list[tuple[str, ...]] = []
+    for job in jobs:
+        first, *later = [when(slot) for slot in job.next] or ["-"]
+        last = job.last.state if job.last else "-"
+        rows.append((job.name, job.kind, job.description, job.timezone, "paused" if job.paused else first, last))
+        rows += [("", "", "", "", slot, "") for slot in later]
+    print_table(["JOB", "KIND", "SCHEDULE", "ZONE", "NEXT", "LAST"], rows, if_empty)
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many runs.")
+@json_option
+@click.pass_obj
+def history(session: Session, name: str | None, limit: int, as_json: bool) -> None:
+    """Show the runs of one job, or of all, newest first."""
+    records = list(islice(_records(session, name), limit))
+    runs = [Run.of(record) for record in (records if name else sorted(records, key=lambda run: -run.slot))]
+    if as_json or session.as_json:
+        return print_json(runs)
+    rows = [(run.id, run.job, when(run.slot), run.state, run.attempts, took(run), note(run)) for run in runs]
+    print_table(["RUN", "JOB", "SLOT", "STATE", "ATTEMPTS", "TOOK", "REASON"], rows, "No runs yet.")
+
+
+def _records(session: Session, name: str | None) -> Iterator[Record]:
+    if name and not session.store.jobs.was_ever_loaded():
+        session.crontab  # noqa: B018 (it stores the file's jobs, so that a name that has no runs yet is known)
+    return Views(session.store).records(name)
+
+
+@click.command()
+@click.argument("subject", metavar="NAME|RUN")
+@click.option("--follow", is_flag=True, help="Keep printing: until the run ends or, for a job, each later run too.")
+@click.option("--attempt", type=click.IntRange(1), help="This attempt only.")
+@json_option
+@click.pass_obj
+def logs(session: Session, subject: str, follow: bool, attempt: int | None, as_json: bool) -> None:
+    """Print what a run printed, or a job's latest run."""
+    from celery_crontab.cli.following import Follower
+
+    store = session.store
+    named = store.runs.get(subject)
+    record = named or next((record for record in _records(session, subject) if record.attempts), None)
+    if follow:
+        return Follower(store).follow_run(subject) if named else Follower(store).follow_job(subject, record)
+    if record is None:
+        return print_json(None) if as_json or session.as_json else click.echo(f"{subject} has not run yet.", err=True)
+    if attempt and attempt not in (kept.number for kept in record.tries):
+        raise UnknownRun(f"run {record.id} has no attempt {attempt} on record")
+    if as_json or session.as_json:
+        return print_json(Run.of(record, Views(store).output(record, attempt).decode(errors="replace")))
+    Follower(store).show(record, attempt)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(session: Session, as_json: bool) -> None:
+    """Check schedulers, workers, the file and waiting runs. Exits 1 when something is wrong."""
+    try:
+        health = check_health(session.store)
+    except Unavailable as error:
+        health = Health(False, [Fault("redis", str(error))], [], [], 0, 0, 0)
+    if as_json or session.as_json:
+        print_json(health)
+    else:
+        _print_health(health)
+    raise SystemExit(0 if health.healthy else 1)
+
+
+def _print_health(health: Health) -> None:
+    if nodes := [("scheduler", node) for node in health.schedulers] + [("worker", node) for node in health.workers]:
+        rows = [(role, node.name, "live" if node.live else "silent", ",".join(node.queues)) for role, node in nodes]
+        print_table(["ROLE", "NAME", "STATE", "QUEUES"], rows, "")
+        click.echo(f"\n{plural(health.jobs, 'job')}, {health.waiting:,} waiting, {health.running:,} running")
+    for fault in health.problems:
+        click.echo(f"{click.style('Unhealthy', fg='red')} ({fault.part}): {fault.message}")
+    if health.healthy:
+        click.secho("Healthy", fg="green")
+
+
+COMMANDS = [list_jobs, next_slots, due, history, logs, status]

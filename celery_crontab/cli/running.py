@@ -1,0 +1,116 @@
+"""Running jobs here: `--now`, and the jobs due this minute."""
+
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import click
+from msgspec.structs import replace
+
+from celery_crontab.cli.display import coloured, ending
+from celery_crontab.cli.session import Session
+from celery_crontab.errors import UnknownJob, did_you_mean
+from celery_crontab.model.jobs import FILE, Job
+from celery_crontab.model.parser import variables
+from celery_crontab.model.runs import Run
+from celery_crontab.model.schedules import SHUTDOWN, parse_zone
+from celery_crontab.model.text import format_duration, plural, printable
+from celery_crontab.store import Store
+from celery_crontab.store.nodes import SILENCE
+from celery_crontab.usecases import local
+from celery_crontab.usecases.executor import Report
+from celery_crontab.usecases.loader import load_jobs
+from celery_crontab.usecases.trust import Refused, Trust
+from celery_crontab.worker.runners import Runners
+
+_AT_ONCE = 8
+
+
+def run_now(session: Session, name: str | None) -> int:
+    with _runners(session, echo="plain") as runners:
+        outcomes = [_run_unrecorded(session, runners, job, time.time()) for job in jobs_to_run(session, name)]
+    return 0 if all(outcomes) else 1
+
+
+def jobs_to_run(session: Session, name: str | None) -> list[Job]:
+    """The job of that name or, with none, all but those that are paused, one-offs or for `@shutdown`."""
+    in_file = session.file.jobs if session.project.settings.path.exists() else []
+    if lines := [job for job in in_file if job.name == name]:
+        return lines
+    now, jobs = session.views.now(), [item for page in session.views.pages() for item in page]
+    if name is None:
+        return [job for job, paused_until in jobs if paused_until <= now and job.schedule != SHUTDOWN and not job.once]
+    if named := [job for job, _ in jobs if job.name == name and not job.once]:
+        return named[:1]
+    raise UnknownJob(f"there is no job named {name}{did_you_mean(name, (job.name for job, _ in jobs))}")
+
+
+def run_due(session: Session) -> int:
+    """Where a server is configured it must answer: without it, nothing would stop a slot from running twice."""
+    jobs, store = session.file.jobs, session.store if session.project.settings.redis_url else None
+    now = store.now() if store else time.time()
+    with ThreadPoolExecutor(_AT_ONCE) as pool, _runners(session, echo="named", stdout=2) as runners:
+        if store:
+            if not any(node.role == "scheduler" and now - node.seen < SILENCE for node in store.nodes.all()):
+                load_jobs(store, jobs, since=now // 60 * 60 - 1)
+            runs = list(local.claim_this_minute(store, now))
+            outcomes = list(pool.map(lambda run: _run_recorded(store, runners, run), runs))
+        else:
+            slots = [(job, slot) for job in jobs if (slot := local.slot_this_minute(job, now))]
+            slots.sort(key=lambda due: due[0].options.priority)
+            outcomes = list(pool.map(lambda due: _run_unrecorded(session, runners, due[0], due[1], quiet=True), slots))
+    zone = parse_zone(jobs[0].zone if jobs else session.file.zone)
+    click.echo(f"Current time: {_clock(datetime.fromtimestamp(now, zone))}")
+    click.echo(f"Just ran {plural(len(outcomes), 'job')}")
+    coming = [f"{_clock(slot.slot.astimezone(zone))} [{slot.job}]" for slot in session.views.upcoming()]
+    click.echo(f"Next job at: {coming[0] if coming else 'never'}")
+    return 0 if all(outcomes) else 1
+
+
+def _clock(moment: datetime) -> str:
+    return f"{moment:%H:%M:%S} ({moment.astimezone(UTC):%H:%M:%S} UTC)"
+
+
+@contextmanager
+def _runners(session: Session, echo: str, stdout: int | None = None) -> Iterator[Runners]:
+    project = session.project
+    project.settings = replace(project.settings, echo=echo)
+    runners = Runners(project, f"cli@{socket.gethostname()}", stdout=stdout)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        yield runners
+    finally:
+        runners.close()
+
+
+def _run_recorded(store: Store, runners: Runners, run: str) -> bool:
+    record = local.see_through(store, runners, run)
+    if record and record.state != "succeeded":
+        click.echo(ending(Run.of(record)), err=True)
+    return bool(record and record.state == "succeeded")
+
+
+def _run_unrecorded(session: Session, runners: Runners, job: Job, slot: float, quiet: bool = False) -> bool:
+    def on_retry(report: Report) -> None:
+        delay = format_duration(report.retry_in or 0)
+        click.echo(f"{printable(job.name)} will be retried in {delay}: {report.outcome.reason}", err=True)
+
+    began, settings = time.monotonic(), session.project.settings
+    try:
+        if job.source == FILE and job.line:
+            values = variables(session.file.env_lines, job.env_lines)
+        else:  # it came from Redis, so it needs vouching for here as on a worker
+            values = Trust(settings.path, settings.secret).vouch(job)
+    except Refused as refusal:
+        click.echo(f"{printable(job.name)} was refused: {refusal}", err=True)
+        return False
+    outcome = local.run_unrecorded(runners, job, values, int(slot), on_retry)
+    if outcome.state != "succeeded" or not quiet:
+        summary = f"{printable(job.name)} {coloured(outcome.state)} in {format_duration(time.monotonic() - began)}"
+        click.echo(f"{summary}: {outcome.reason}" if outcome.reason else summary, err=True)
+    return outcome.state == "succeeded"

@@ -1,0 +1,86 @@
+"""What one invocation works on, loaded as far as its command needs and no further."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from celery_crontab.edge.project import Project
+from celery_crontab.edge.settings import read_settings
+from celery_crontab.errors import ConfigurationError, Unavailable
+from celery_crontab.model.options import read_moment
+from celery_crontab.model.parser import CrontabFile
+from celery_crontab.model.schedules import parse_zone
+from celery_crontab.model.text import redact
+from celery_crontab.store import Store
+
+if TYPE_CHECKING:
+    from celery_crontab.api.crontab import Crontab
+    from celery_crontab.usecases.views import Views
+
+
+class Session:
+    def __init__(self, app: Any, file: str | None, as_json: bool = False) -> None:
+        """`app` is a Celery app, its import path, or None for the default one."""
+        self._app, self._file, self.as_json = app, file, as_json
+
+    @cached_property
+    def project(self) -> Project:
+        app = _load_app(self._app)
+        return Project(app, read_settings(app, self._file), use_default_broker=False)
+
+    @cached_property
+    def file(self) -> CrontabFile:
+        return self.project.read_file().checked()
+
+    @cached_property
+    def store(self) -> Store:
+        self.project.store.check_format()
+        return self.project.store
+
+    @cached_property
+    def store_if_any(self) -> Store | None:
+        """For commands that can work from the file alone."""
+        try:
+            return self.store if self.project.settings.redis_url else None
+        except Unavailable as error:
+            click.echo(f"Warning: {error}\nGoing by the file alone, without pauses or history.", err=True)
+            return None
+
+    @cached_property
+    def views(self) -> "Views":
+        from celery_crontab.usecases.views import Views
+
+        store = self.store_if_any
+        from_store_alone = store and not self._file and not self.project.settings.path.exists()
+        return Views(store, None if from_store_alone else self.file.jobs)
+
+    @cached_property
+    def crontab(self) -> "Crontab":
+        """The API. Before any scheduler has run, the file's jobs are stored first, dormant, so that it finds them."""
+        from celery_crontab.api.crontab import Crontab
+        from celery_crontab.usecases.loader import load_jobs
+
+        if not self.store.jobs.was_ever_loaded() and self.project.settings.path.exists():
+            load_jobs(self.store, self.file.jobs, dormant=True)
+        return Crontab._of(self.project)
+
+    def import_tasks(self) -> None:
+        """Load the app's tasks as a worker would, for their routing."""
+        self.project.app.loader.import_default_modules()
+
+    def instant(self, text: str | None) -> float | None:
+        return None if text is None else read_moment(text, parse_zone(self.project.settings.zone))
+
+
+def _load_app(app: Any) -> Any:
+    from celery import current_app
+    from celery.app.utils import find_app
+
+    try:
+        found = find_app(app) if isinstance(app, str) else app or current_app._get_current_object()
+        found.conf.broker_url  # noqa: B018 (reading it loads the configuration)
+    except Exception as error:
+        cause = redact(f"{type(error).__name__}: {error}")
+        raise ConfigurationError(f"can't load the Celery app {app or ''}: {cause}") from None
+    return found
