@@ -1,0 +1,37 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test check chaos bench
+
+demo: .venv/demo
+	sh bin/install-programs redis-server
+	cd example && celery-crontab -A newsroom --watch --now
+
+test: check
+	sh bin/install-programs redis-server rabbitmq-server
+	.venv/bin/pytest -n 4
+
+check: .venv/dev
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+chaos: .venv/dev
+	sh bin/install-programs redis-server
+	.venv/bin/python -m tests.chaos $(ARGS)
+
+bench: .venv/dev
+	sh bin/install-programs redis-server rabbitmq-server
+	.venv/bin/python -m benchmarks $(ARGS)
+
+.venv/demo: pyproject.toml | .venv
+	.venv/bin/pip install --quiet --editable '.[flower]'
+	touch $@
+
+.venv/dev: pyproject.toml | .venv
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv:
+	$(PYTHON) -m venv .venv

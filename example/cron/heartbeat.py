@@ -1,0 +1,5 @@
+from celery_crontab import Run
+
+
+async def go(run: Run) -> None:
+    print(f"Alive at {run.slot:%H:%M:%S %Z}")

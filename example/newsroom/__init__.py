@@ -1,0 +1,1 @@
+"""A newsroom's code, which its jobs share."""

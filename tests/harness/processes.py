@@ -1,0 +1,121 @@
+import os
+import random
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+
+_random = random.SystemRandom()
+
+
+def wait_for(condition, timeout=40, what=None, every=0.03):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up after {timeout} s waiting for {what or condition}")
+        time.sleep(every)
+    return value
+
+
+def free_port():
+    """From below the ephemeral range, so that no connection takes it while its server restarts."""
+    while True:
+        port = _random.randrange(12000, 32000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def alive(process):
+    """Takes a pid or a psutil.Process."""
+    with suppress(psutil.Error):
+        process = psutil.Process(process) if isinstance(process, int) else process
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Process:
+    """A program in a session of its own, with its output in a file.
+
+    It also has what pytest-celery's nodes ask of a container, which is how they come to wrap local processes.
+    """
+
+    def __init__(self, command, log, cwd=None, env=None):
+        self.command, self.log, self.cwd, self.env = [str(word) for word in command], log, cwd, env
+        self.name = log.stem
+        self.celeryconfig = {}
+        self._seen = set()
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.popen = subprocess.Popen(
+                self.command,
+                cwd=self.cwd,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    @property
+    def running(self):
+        return self.popen.poll() is None
+
+    def family(self):
+        """It and its descendants, which are also remembered for the teardown."""
+        with suppress(psutil.Error):
+            if self.running:
+                leader = psutil.Process(self.pid)
+                members = [leader, *leader.children(recursive=True)]
+                self._seen.update(members)
+                return members
+        return []
+
+    def signal(self, signum):
+        self.family()
+        self.popen.send_signal(signum)
+
+    def signal_group(self, signum):
+        """As a terminal or `kill -- -PID` does."""
+        self.family()
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signum)
+
+    def signal_family(self, signum):
+        """As happens to a whole machine."""
+        for member in self.family():
+            with suppress(psutil.Error):
+                member.send_signal(signum)
+
+    def stop(self, signum=signal.SIGTERM, timeout=60):
+        self.signal(signum)
+        return self.popen.wait(timeout)
+
+    def logs(self):
+        return self.log.read_text(errors="replace")
+
+    def wait_for_log(self, text, count=1):
+        def logged():
+            ended = not self.running
+            found = self.logs().count(text) >= count
+            assert found or not ended, f"{self.name} exited without logging {text!r}"
+            return found
+
+        wait_for(logged, 90, f"{self.name} to log {text!r}")
+        return self
+
+    def ready(self):
+        return self.running
+
+    def teardown(self):
+        self.family()
+        for member in self._seen:
+            with suppress(psutil.Error):
+                member.kill()
+        self.popen.wait()
