@@ -15,6 +15,7 @@ from typing import Any
 from celery import beat
 from celery.beat import SchedulingError
 
+from celery_crontab import alerts
 from celery_crontab.api.providers import run_providers
 from celery_crontab.edge.entries import BeatSchedule, EntrySender, EntrySource
 from celery_crontab.edge.project import Project
@@ -91,14 +92,18 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 if last:
                     self._run_shutdown_jobs()
 
-    def entry_sources(self) -> list[EntrySource]:
-        return [BeatSchedule(self.schedule)]
-
-    def steps(self) -> dict[str, Callable[[], float]]:
+    def _steps(self) -> dict[str, Callable[[], float]]:
         """What runs in each thread, by its name."""
-        steps = {"dispatcher": self._dispatcher.step, "loader": self._load}
-        for source in self.entry_sources():
-            sender = EntrySender(source, self._project.store, self._project.new_line(), self._send_entry)
+        project = self._project
+        steps = {"dispatcher": self._dispatcher.step, "loader": self._load, **alerts.scheduler_steps(project)}
+        sources: list[EntrySource] = [BeatSchedule(self.schedule)]
+        if "django" in sys.modules:
+            from celery_crontab.django.beat import scheduler_parts
+
+            more_sources, more_steps = scheduler_parts(project)
+            sources, steps = sources + more_sources, steps | more_steps
+        for source in sources:
+            sender = EntrySender(source, project.store, project.new_line(), self._send_entry)
             steps[f"{source.prefix} entries"] = sender.step
         return steps
 
@@ -130,7 +135,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 time.sleep(0.5)
             else:
                 time.sleep(0 if self._loader.ready else pause)
-        for name, step in self.steps().items():
+        for name, step in self._steps().items():
             loop = Loop(name, step, self._stop)
             loop.start()
             self._loops.append(loop)

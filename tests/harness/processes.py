@@ -77,24 +77,24 @@ class Process:
                 return members
         return []
 
-    def signal(self, signum):
+    def send(self, signum):
         self.family()
         self.popen.send_signal(signum)
 
-    def signal_group(self, signum):
+    def send_to_group(self, signum):
         """As a terminal or `kill -- -PID` does."""
         self.family()
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signum)
 
-    def signal_family(self, signum):
+    def send_to_family(self, signum):
         """As happens to a whole machine."""
         for member in self.family():
             with suppress(psutil.Error):
                 member.send_signal(signum)
 
     def stop(self, signum=signal.SIGTERM, timeout=60):
-        self.signal(signum)
+        self.send(signum)
         return self.popen.wait(timeout)
 
     def logs(self):

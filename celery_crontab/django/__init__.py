@@ -1,0 +1,1 @@
+"""The Django app. Nothing else in the package imports Django."""
