@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 import socket
 import subprocess
 import time
