@@ -1,0 +1,256 @@
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from celery_crontab.errors import InvalidCrontab
+from celery_crontab.model.english import describe
+from celery_crontab.model.lint import find_warnings
+from celery_crontab.model.naming import carry_over
+from celery_crontab.model.options import Options
+from celery_crontab.model.parser import MAX_BYTES, MAX_JOBS, read_crontab, variables
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "name"),
+    [
+        ("news?source=php", "go", "news"),
+        ("/news.py?source=a%20b&tags=x,y", "go", "news"),
+        ("cron/clean/cache.py", "go", "clean/cache"),
+        ("open?anything=1", "go", "open"),
+        ("borrowed?anything=1  # a comment", "go", "borrowed"),
+        ("index --quiet > out.log", "script", "index"),
+        ("index>out.log", "script", "index"),
+        ("pkg.mod:func", "call", "pkg.mod:func"),
+        ('pkg.mod:Class.method(1, to="x # y")', "call", "pkg.mod:Class.method"),
+        ("pkg.mod.func()", "call", "pkg.mod.func"),
+        ('pkg.mod.Class::method("x")', "call", "pkg.mod.Class.method"),
+        ("task:billing.close(month=1)", "task", "billing.close"),
+        ("bash bin/report.sh >> status.log 2>&1", "shell", "report.sh"),
+        ("cd /srv && TOKEN='s3 cret' /usr/bin/curl -u me:s3cret https://example.com", "shell", "curl"),
+        ("TOKEN=$(cat s3cret) deploy", "shell", "shell"),
+        ("python3.11 -c 's3cret'", "shell", "python3.11"),
+        ("_helper", "shell", "_helper"),
+        ("../outside", "shell", "outside"),
+        ("7z a backup.7z .", "shell", "7z"),
+    ],
+)
+def test_kinds_and_names(job, command, kind, name):
+    parsed = job(f"0 * * * * {command}")
+    assert (parsed.command.kind, parsed.name, parsed.schedule) == (kind, name, "0 * * * *")
+
+
+@pytest.mark.parametrize(
+    ("written", "runs", "retries"),
+    [
+        (r"date +\%F +%T", "date +%F +%T", 0),
+        ("echo '# celery: retries=1'", "echo '# celery: retries=1'", 0),
+        ('echo "$(echo "a #b")" ${x:- #} a#b $# # celery: retries=2', 'echo "$(echo "a #b")" ${x:- #} a#b $#', 2),
+        (r"echo 'a\' \# # it's late # celery: retries=3  # why not", r"echo 'a\' \#", 3),
+        ("echo \"it's\"\t#Celery:retries=4,", 'echo "it\'s"', 4),
+    ],
+)
+def test_where_a_command_ends(job, written, runs, retries):
+    parsed = job(f"@daily {written}")
+    assert (parsed.command.text, parsed.options.retries) == (runs, retries)
+
+
+def test_lines_apply_to_the_jobs_below_them(parse):
+    file = parse("""
+        @daily echo 1
+        A = " two  words "
+        CRON_TZ=Asia/Tokyo
+        TZ=America/Lima
+        # celery defaults: retries=2 timeout=10m
+        # celery defaults: queue=slow
+        @daily echo 2
+        A=$HOME # no comment
+        B=
+        @daily echo 3  # celery: timeout=none tz=Europe/Paris name="the third"
+    """).checked()
+    first, second, third = file.jobs
+    assert [job.zone for job in file.jobs] == ["UTC", "Asia/Tokyo", "Europe/Paris"]
+    assert (first.options, second.options) == (Options(), Options(retries=2, timeout=600, queue="slow"))
+    assert (third.name, third.options.timeout, third.line) == ("the third", None, 10)
+    zones = {"CRON_TZ": "Asia/Tokyo", "TZ": "America/Lima"}
+    assert [variables(file.env_lines, job.env_lines) for job in file.jobs] == [
+        {},
+        {"A": " two  words ", **zones},
+        {"A": "$HOME # no comment", "B": "", **zones},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "column", "message"),
+    [
+        ("0 25 * * * true", 3, "hour 25 is out of range 0-23"),
+        ("  0\t0  *  febr_ * true", 11, "did you mean FEB?"),
+        ("61s * * * * true", 1, "second 61 is out of range"),
+        ("*/5s 24 * * * true", 6, "hour 24"),
+        ("* * * * backup.sh", 9, "weekday 'backup.sh' is not valid"),
+        ("hello", 1, "5, 6 or 7 fields"),
+        ("* * * * *", 10, "no command"),
+        ("@once true", 1, "unknown schedule"),
+        ("@every 1x true", 8, "needs an interval"),
+        ("@daily newz?source=a", 8, "no script cron/newz.py; did you mean news?"),
+        ("@daily ../outside?a=1", 8, "leaves cron/"),
+        ("@daily _helper?a=1", 8, "marks a helper"),
+        ("@daily clean/cache --all", 20, "no shell arguments"),
+        ("@daily clean/plain", 8, "has no go()"),
+        ("@daily index?a=1", 8, "has no go()"),
+        ("@daily broken", 8, "cron/broken.py can't be read"),
+        ("@daily news", 12, "needs a value for source"),
+        ("@daily news?source=a&limt=1", 12, "did you mean limit?"),
+        ("@daily news?source=a&limit=ten", 12, "limit doesn't fit"),
+        ("@daily a.b:c(open('x'))", 13, "Python literals"),
+        ("@daily a.b:c(1)(2)", 13, "Python literals"),
+        ("@daily a.b:c > log", 13, "Python literals"),
+        ("@daily task: a", 8, "needs a task's name"),
+        ("@daily true # celery: retrys=1", 23, "did you mean retries?"),
+        ("@daily true # celery: retries = 1", 23, "key=value"),
+        ("@daily true # celery: overlap=skipp", 23, "did you mean skip?"),
+        ("@daily true # celery: priority=10", 23, "0-9"),
+        ("@daily true # celery: tz=europe/london", 23, "did you mean Europe/London?"),
+        ("@daily true # celery: start=2030-02-01 end=2030-01-01", 22, "before start"),
+        ("@daily echo it's # celery: retries=1", 15, "never closed"),
+        ("CRON_TZ=Mars/Olympus", 9, "unknown time zone"),
+        ("A='open", 3, "opens a quote"),
+        ("export A=1", 1, "without export"),
+        ("# celery: retries=1", 1, "# celery defaults:"),
+        ("# celery defaults: name=x", 19, "can't be a default"),
+        ("17 * * * * root cd / && true", 12, "celery-crontab import"),
+        ("17 * * * * nobody true", 12, "no user column"),
+        (b"@daily echo caf\xe9", 16, "not UTF-8"),
+        ("@daily true".encode("utf-16"), 1, "UTF-16"),
+        ("@daily echo " + "x" * 65536, 1, "64 KiB"),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_errors_name_their_place_and_cause(parse, line, column, message):
+    file = parse(line if isinstance(line, bytes) else line.encode())
+    assert [(error.line, error.column) for error in file.errors] == [(1, column)]
+    assert message in file.errors[0].message
+    assert file.jobs == []
+
+
+def test_errors_come_all_at_once_and_hide_secrets(parse):
+    file = parse("""
+        0 25 * * * curl https://me:s3cret@example.com  # celery: colour=red ping=https://example.com/s3cret
+        @daily true  # celery: name=a
+        @daily true  # celery: name=a
+        KEY="s3cret
+    """)
+    with pytest.raises(InvalidCrontab) as raised:
+        file.checked()
+    headings = [line.split(" ")[0] for line in str(raised.value).splitlines() if line.startswith("crontab")]
+    assert headings == ["crontab:1:3:", "crontab:1:58:", "crontab:3:23:", "crontab:4:5:"]
+    assert "0 25 * * * curl" in str(raised.value)
+    assert "s3cret" not in str(raised.value)
+    assert [job.line for job in file.jobs] == [2]
+
+
+CLEAN = b"A=1\n# celery defaults: retries=1\n# a note\n0 5 * * * news?source=x # celery: queue=q\n@daily echo a\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + CLEAN,
+        CLEAN.replace(b"\n", b"\r\n"),
+        CLEAN.replace(b"\n", b"\r"),
+        CLEAN.replace(b"\n", b" \t\n  "),
+        CLEAN.replace(b"0 5 * * * ", b"0\t5\t*  *\xc2\xa0*\t"),
+        CLEAN.rstrip(),
+        CLEAN.replace(b"a note", b"caf\xe9 \xff\x85").replace(b"echo a", b"echo a # \xe9"),
+    ],
+)
+def test_files_as_people_save_them(parse, saved):
+    assert parse(saved).checked().jobs == parse(CLEAN).jobs
+
+
+def test_limits(parse, tmp_path):
+    assert "200,000 jobs" in parse(b"@daily true\n" * (MAX_JOBS + 1)).errors[0].message
+    with (tmp_path / "crontab").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(InvalidCrontab, match="32 MiB"):
+        read_crontab(tmp_path / "crontab", "UTC")
+
+
+def ids_after(parse, *versions):
+    """Each version's ids, as a scheduler would load one after another."""
+    jobs, seen = [], []
+    for text in versions:
+        jobs = carry_over(jobs, parse(text).checked().jobs)
+        seen.append([job.id for job in jobs])
+    return seen
+
+
+def test_a_job_keeps_its_id_through_edits(parse):
+    [a, b], [c, b2, a2] = ids_after(
+        parse,
+        "@daily echo a\n@daily echo b # celery: name=b",
+        "@daily echo c\n@weekly echo other # celery: name=b\nX=1\n@hourly echo a # celery: retries=1",
+    )
+    assert (a2, b2) == (a, b)
+    assert c not in (a, b)
+
+
+def test_a_job_keeps_its_id_while_a_twin_comes_and_goes(parse):
+    [daily], [hourly, daily2], [moved, daily3], [last] = ids_after(
+        parse, "@daily sync", "@hourly sync\n@daily sync", "@weekly sync\n@daily sync", "@weekly sync"
+    )
+    assert daily == daily2 == daily3 != hourly == moved == last
+
+
+def test_colliding_names_are_made_longer_whatever_the_order(parse):
+    lines = ["@daily echo a", "@daily echo b", "@daily true # celery: name=echo"]
+    names = [job.name for job in parse("\n".join(lines)).jobs]
+    assert len(set(names)) == 3 and names[2] == "echo" and names[0].startswith("echo-")
+    assert [job.name for job in parse("\n".join(lines[::-1])).jobs] == names[::-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("@daily no-such-program x", "is not on this machine"),
+        ("@daily indx", "did you mean index?"),
+        ("@daily ls", "hides the program"),
+        ("A=$HOME/bin", "doesn't expand"),
+        ("*/90 * * * * true", "@every"),
+        ("CRON_TZ=Europe/London\n30 1 * * * true", "2027-03-28 in Europe/London skips this time, so it runs at 02:00"),
+        ("@daily task:billing.close", "beat_schedule's 'monthly'"),
+        ("@daily true # celery: end=2020-01-01", "no slot left"),
+        ("@daily true\n@daily true", "runs twice"),
+    ],
+)
+def test_warnings(parse, text, warning):
+    assert warning in find_warnings(parse(text).checked(), NOW, [("monthly", "billing.close")])[0].message
+
+
+def test_an_ordinary_file_has_no_warnings(parse):
+    file = parse("CRON_TZ=Europe/London\n*/5 1 * * * cd / && ls\n@daily task:a # celery: replaces=e\n@daily index")
+    assert find_warnings(file.checked(), NOW, [("e", "a")]) == []
+
+
+PIECES = """* */5 1-5 0 7 31 L 5L 15W 1#2 H H(1-2) H/0 ? , - / s mon jan 2030 99999999999 ² ٣ @every @daily @reboot 1h
+    news ?source= &limit= open index a.b:c task: ( ) [ ' " ` $( \\ % # celery: defaults: = name= tz= start= end=
+    retries= jitter= backoff= 2030-01-01 9999-12-31 CRON_TZ= ../ \0 \x85 \ufeff é root""".split(" ")
+words = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), min_size=1, max_size=3).map("".join)
+openings = st.sampled_from(["", "* * * * * ", "0 0 1 ", "@daily ", "@daily true # celery: ", "# celery defaults: "])
+lines = st.builds(lambda opening, rest: opening + " ".join(rest), openings, st.lists(words, max_size=8))
+
+
+@settings(max_examples=1000)
+@given(st.binary() | st.lists(lines, max_size=3).map(lambda lines: "\n".join(lines).encode()))
+def test_any_input_gives_jobs_or_clear_errors(parse, content):
+    file = parse(content)
+    for error in file.errors:
+        assert error.line >= 1 and error.column >= 1 and error.message
+        assert error.render("crontab").startswith(f"crontab:{error.line}:{error.column}: ")
+    for job in file.jobs:
+        assert describe(job.schedule, job.pattern)
+        assert (job.timetable.next_after(NOW) or NOW + 1) > NOW
+    assert all(warning.message for warning in find_warnings(file, NOW))
