@@ -1,5 +1,7 @@
 -- A stored job is 16 characters of version, 16 of timing, then its JSON.
 
+local DORMANT = '0000000000000000' -- the version of a job that no scheduler has loaded yet
+
 local function version_of(stored) return stored and stored:sub(1, 16) end
 
 local function unlist(id, stored)
@@ -21,7 +23,8 @@ local function put_job(entry, backdate)
   local due = old and old:sub(17, 32) == entry.stored:sub(17, 32) and tonumber(call('ZSCORE', DUE, entry.id))
   if not due then
     -- No slot in the future can have been claimed, so a cursor that starts there never goes back.
-    if entry.slot and entry.slot <= now and (old or not backdate) then return 'late' end
+    local has_had_slots = old and version_of(old) ~= DORMANT
+    if entry.slot and entry.slot <= now and (has_had_slots or not backdate) then return 'late' end
     due = entry.due or math.huge
     call('ZADD', DUE, entry.due or 'inf', entry.id)
   end

@@ -1,0 +1,115 @@
+"""History stays bounded, and damage is mended."""
+
+import pytest
+
+from celery_crontab import ConfigurationError
+from celery_crontab.usecases.health import check_health
+from tests.store.rig import at
+
+JOBS = "* * * * * echo a  # celery: name=a\n* * * * * echo b  # celery: name=b\n"
+
+
+def run(rig, name, state="succeeded", output=b""):
+    rig.jump(rig.time + 1)
+    rig.cron.trigger(name)
+    record = rig.start()
+    rig.finish(record, state, output=output)
+    return record.id
+
+
+@pytest.mark.parametrize("rig", [{"crontab_keep_runs": 3, "crontab_keep_failures": 2}], indirect=True)
+def test_history_keeps_the_last_runs_and_the_last_failures(rig):
+    rig.load(JOBS)
+    ids = [run(rig, "a", state, b"out") for state in ["failed", "lost", "timed_out", *["succeeded"] * 5]]
+    assert [kept.id for kept in rig.cron.runs("a")][::-1] == ids[1:3] + ids[-3:]
+    assert rig.store.redis.call("HLEN", "runs") == rig.store.redis.call("HLEN", "outputs") == 5
+
+
+@pytest.mark.parametrize("rig", [{"crontab_max_runs": 4}, {"crontab_max_bytes": 4 * 1500}], indirect=True)
+def test_the_projects_cap_spares_only_each_jobs_last_run(rig):
+    rig.load(JOBS)
+    spared = run(rig, "b")
+    for _ in range(10):
+        rig.jump(rig.time + 1)
+        rig.cron.enqueue("true")
+        rig.finish(rig.start(), output=b"x" * 800)
+        run(rig, "a", output=b"x" * 800)
+    assert len(list(rig.cron.runs())) == 4
+    assert [kept.id for kept in rig.cron.runs("b")] == [spared]
+    assert rig.store.redis.call("HLEN", "runs") == 5 and rig.store.redis.call("HLEN", "retired") == 2
+
+
+def test_after_thirty_days_only_the_last_run_is_left(rig):
+    rig.load("@reboot true  # celery: name=a")
+    *_, last = [run(rig, "a", output=b"kept") for _ in range(3)]
+    rig.run_to(rig.time + 31 * 86400)
+    assert [kept.id for kept in rig.cron.runs("a")] == [last]
+    assert rig.cron.run(last).output == "kept"
+    newer = run(rig, "a")
+    assert [kept.id for kept in rig.cron.runs("a")] == [newer]
+
+
+DAMAGE = ["meta", "jobs", "due", "names", "runs", "watch", "finished", "last", "paused", "active:", "history:", "taken"]
+
+
+@pytest.mark.parametrize("how", ["evicted", "overwritten"])
+@pytest.mark.parametrize("key", DAMAGE)
+def test_jobs_recover_from_the_loss_of_any_key(rig, key, how):
+    rig.load(JOBS)
+    rig.run_to(at("00:01"))
+    rig.work()
+    rig.run_to(at("00:02"))
+    rig.client.delete("celery")
+    name = rig.store.redis.prefix + key + (next(rig.store.jobs.all()).job.id if key.endswith(":") else "")
+    rig.client.delete(name) if how == "evicted" else rig.client.set(name, "rubbish")
+    assert_recovers(rig)
+
+
+@pytest.mark.parametrize("rubbish", [b"", b"\xc1\xff", b"\x81\xa2id\x01", b"x" * 32 + b'{"id": 1}'])
+@pytest.mark.parametrize("key", ["jobs", "runs"])
+def test_jobs_recover_from_a_corrupt_record(rig, key, rubbish):
+    rig.load(JOBS)
+    rig.run_to(at("00:01"))
+    redis = rig.store.redis
+    redis.call("HSET", key, min(redis.call("HKEYS", key)), rubbish)
+    assert len(list(rig.cron.jobs())) + len(list(rig.cron.runs())) == 3
+    assert_recovers(rig)
+
+
+def assert_recovers(rig):
+    for _ in range(12):
+        rig.run_to(rig.time + 15)
+        if rig.beat.damaged:
+            rig.beat.damaged = False
+            rig.load(JOBS, mend=True)
+        rig.work()
+    assert not rig.beat.damaged
+    assert rig.history("a")[-1] == rig.history("b")[-1] == ("succeeded", rig.time, 1)
+
+
+def test_data_from_a_later_release_is_left_alone(rig):
+    rig.load(JOBS)
+    assert rig.store.redis.call("HGET", "meta", "format") == b"1"
+    rig.store.redis.call("HSET", "meta", "format", 2)
+    with pytest.raises(ConfigurationError, match="upgrade"):
+        rig.store.check_format()
+
+
+def test_status_names_a_run_that_blocks_its_job(rig):
+    rig.load("*/10 * * * * true  # celery: name=job")
+    rig.run_to(at("00:10"))
+    stuck = rig.start()
+    for minutes in range(20, 100, 10):
+        rig.jump(at("00:00") + minutes * 60)
+        rig.store.runs.renew(stuck.id, stuck.token, 15, None)
+        rig.beat.tick()
+        blocking = [fault.job for fault in check_health(rig.store).problems if fault.cause == "blocking"]
+        assert blocking == (["job"] if minutes > 80 else [])
+
+
+def test_paging_survives_the_removal_of_its_place(rig):
+    rig.load("".join(f"@hourly echo {n}\n" for n in range(30)))
+    first, position = rig.store.jobs.due(at("01:00"), size=10)
+    rig.store.jobs.remove([cursor.job.id for cursor in first[5:]])
+    rest, _ = rig.store.jobs.due(at("01:00"), position)
+    assert len({cursor.job.id for cursor in first + rest}) == len(first + rest) == 30
