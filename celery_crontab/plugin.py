@@ -1,4 +1,4 @@
-"""The entry point that every `celery` command imports. It gives workers the generic tasks with no configuration.
+"""The entry point that every `celery` command imports. It gives workers their tasks and Flower its page, unasked.
 
 Keep it cheap: everything else is imported when it is first needed.
 """
@@ -67,6 +67,17 @@ def _on_ready(sender: Any, **_: object) -> None:
 def _on_shutdown(sender: Any, **_: object) -> None:
     if node := _nodes.get(sender.app):
         node.stop()
+
+
+@signals.import_modules.connect  # type: ignore[untyped-decorator]
+def _on_import_modules(sender: Any, **_: object) -> None:
+    """The only signal that Flower sends as it starts."""
+    context = click.get_current_context(silent=True)
+    if context and context.command.name == "flower":
+        signals.import_modules.disconnect(_on_import_modules)
+        from celery_crontab.flower import join_flower
+
+        join_flower(sender)
 
 
 @click.command(

@@ -15,14 +15,15 @@ from celery_crontab.errors import CrontabError, Unavailable
 from celery_crontab.model.runs import Record, Run
 from celery_crontab.model.text import plural
 from celery_crontab.store.nodes import SILENCE
-from celery_crontab.supervisor.celery_children import scheduler_child, worker_child, worker_name
+from celery_crontab.supervisor.celery_children import PrivateFlower, scheduler_child, worker_child, worker_name
 from celery_crontab.supervisor.children import Child, Supervisor
 
 
 class Console:
-    def __init__(self, session: Session, residents: list[Child], scheduler: bool = True) -> None:
+    def __init__(self, session: Session, residents: list[Child], scheduler: bool = True, flower: bool = False) -> None:
         self._session, self._project = session, session.project
         self._residents, self._with_scheduler = residents, scheduler
+        self._flower = PrivateFlower() if flower else None
         self._supervisor = Supervisor([], _say)
         self._stop, self._hurry, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._queues: set[str] = set()
@@ -72,13 +73,20 @@ class Console:
         self._supervisor.children += [worker, *self._residents]
         if self._with_scheduler:
             self._supervisor.children.append(scheduler_child(self._project))
+        if self._flower:
+            worker.command.append("--task-events")  # Flower would ask for them only after the first runs
+            self._supervisor.children.append(self._flower.child(self._project))
         events = self._project.store.events()
         threading.Thread(target=self._show, args=(events.receive,), daemon=True).start()
 
     def _supervise(self, to_trigger: list[str]) -> None:
         began, next_look = self._project.store.now(), 0.0
+        unannounced = self._flower
         while not self._stop.is_set():
             self._supervisor.keep_running()
+            if unannounced and unannounced.is_listening():
+                _say(f"The Crontab page is at {click.style(unannounced.address, bold=True)}")
+                unannounced = None
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + (0.2 if to_trigger else 1)
                 with suppress(Unavailable):

@@ -1,12 +1,18 @@
-"""A project's scheduler and worker, as children to supervise."""
+"""A project's scheduler, worker and Flower, as children to supervise."""
 
 import math
 import os
+import secrets
 import socket
 import sys
+from contextlib import suppress
+from importlib.util import find_spec
 
 from celery_crontab.edge.project import Project
+from celery_crontab.errors import ConfigurationError
 from celery_crontab.supervisor.children import Child
+
+_LOOPBACK, _FLOWER_PORT = "127.0.0.1", 5555
 
 
 def scheduler_child(project: Project) -> Child:
@@ -25,6 +31,38 @@ def worker_child(project: Project, queues: set[str]) -> Child:
     child = _child(project, "worker", [*arguments, "--prefetch-multiplier=1"], patience=math.inf)
     child.stage, child.variables["CELERY_CRONTAB_ECHO"] = 1, "1"
     return child
+
+
+class PrivateFlower:
+    """A Flower for this user alone.
+
+    Loopback isn't enough, since other users and, by DNS rebinding, web pages reach it. So it has a login, made up
+    for the occasion and handed over in the environment, which other users can't read.
+    """
+
+    def __init__(self) -> None:
+        if not find_spec("flower"):
+            raise ConfigurationError("--flower needs Flower: pip install 'celery_crontab[flower]'")
+        self._port, self._login = _free_port(_FLOWER_PORT), f"crontab:{secrets.token_hex(12)}"
+        self.address = f"http://{self._login}@{_LOOPBACK}:{self._port}/crontab"
+
+    def child(self, project: Project) -> Child:
+        # What the project has set up for its deployed Flower would move this one, or change its login.
+        plain = [f"--conf={os.devnull}", "--url-prefix=", "--unix-socket=", "--auth=", "--logging=warning"]
+        child = _child(project, "flower", ["flower", f"--address={_LOOPBACK}", f"--port={self._port}", *plain], 5)
+        child.variables |= {"FLOWER_BASIC_AUTH": self._login, "CELERY_CRONTAB_FLOWER": "on"}
+        return child
+
+    def is_listening(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((_LOOPBACK, self._port)) == 0
+
+
+def _free_port(preferred: int) -> int:
+    with suppress(OSError), socket.create_server((_LOOPBACK, preferred)):
+        return preferred
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _child(project: Project, name: str, arguments: list[str], patience: float) -> Child:

@@ -1,0 +1,26 @@
+"""Runs in Flower's own list of tasks."""
+
+from tests.flower.conftest import start
+from tests.harness import wait_for
+
+
+def test_runs_are_listed_by_job_with_slot_retries_and_failures_and_no_command(site):
+    site.crontab("""
+        @yearly mark?fail=2                       # celery: name=flaky retries=2 retry_delay=0.1s
+        @yearly sh -c 'exit 4' --password=hunter2  # celery: name=wrong
+    """)
+    flower = start(site, login=True)
+    flaky, wrong = (site.cron.trigger(name).wait(60) for name in ("flaky", "wrong"))
+
+    def ended():
+        tasks = flower.get("/api/tasks").json()
+        return {id: task["state"] for id, task in tasks.items()} == {flaky.id: "SUCCESS", wrong.id: "FAILURE"} and tasks
+
+    tasks = wait_for(ended, what="Flower to hear how both ended")
+    for run, retries in (flaky, 2), (wrong, 0):
+        task = tasks[run.id]
+        assert (task["name"], task["retries"]) == (run.job, retries)
+        assert run.slot.isoformat(timespec="seconds") in task["args"]
+    assert "exit status 4" in tasks[wrong.id]["exception"]
+    for path in "/api/tasks", f"/task/{wrong.id}", "/metrics":
+        assert "hunter2" not in flower.get(path).text
