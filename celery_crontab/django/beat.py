@@ -1,10 +1,43 @@
-"""What a scheduler does besides, in a Django project."""
+"""What a scheduler does besides, in a project that has django-celery-beat."""
 
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 
-from celery_crontab.edge.entries import EntrySource
+from django import db
+from django.apps import apps
+
+from celery_crontab.django.database import DatabaseStep
+from celery_crontab.edge.entries import BeatSchedule, EntrySource
 from celery_crontab.edge.project import Project
+from celery_crontab.errors import Unavailable
+
+_PATIENCE = 2
 
 
-def scheduler_parts(project: Project) -> tuple[list[EntrySource], dict[str, Callable[[], float]]]:
-    return [], {}
+def scheduler_parts(
+    project: Project, configured: BeatSchedule
+) -> tuple[list[EntrySource], dict[str, Callable[[], float]]]:
+    """More sources of entries, and more steps by the name of their thread."""
+    if not (apps.ready and apps.is_installed("django_celery_beat")):
+        return [], {}
+    from celery_crontab.django.mirror import Mirror
+    from celery_crontab.django.pauses import apply_clicks
+    from celery_crontab.django.source import Rows
+
+    rows = Rows(project.app, configured)
+
+    def catch_up() -> None:
+        with suppress(db.Error, Unavailable):  # the steps will try again, and report it
+            apply_clicks(project.store)
+            rows.read_disabled_copies()
+        db.connections.close_all()
+
+    # What was disabled while no scheduler ran must not be sent first. But a database that hangs can't hold up the rest.
+    thread = threading.Thread(target=catch_up, daemon=True)
+    thread.start()
+    thread.join(_PATIENCE)
+    return [rows], {
+        "periodic tasks": DatabaseStep("read the periodic tasks", rows.step),
+        "admin mirror": DatabaseStep("show the jobs in the admin", Mirror(project.store, lambda: rows.version).step),
+    }

@@ -1,4 +1,4 @@
-"""What jobs get from Celery: its app, and its tasks run as attempts."""
+"""What jobs get from Celery: its app, its tasks run as attempts, and its Django project."""
 
 import pkgutil
 import signal
@@ -13,7 +13,8 @@ from celery import Celery, Task
 from celery.exceptions import Ignore, Retry, SoftTimeLimitExceeded
 from kombu.utils import json
 
-from celery_crontab.edge.settings import setting
+from celery_crontab.edge.settings import in_django, setting
+from celery_crontab.errors import InvalidTarget
 from celery_crontab.execution.injection import Builtin
 from celery_crontab.execution.outcomes import failure, returned
 from celery_crontab.model.commands import Command
@@ -69,6 +70,13 @@ class CeleryFramework:
         with _soft_limit(task.soft_time_limit or self.app.conf.task_soft_time_limit):
             value, info, *_ = self._tracers[task.name](record.id, args, kwargs, request)
         return self._outcome(info.retval if info else value, raised=info is not None)
+
+    def manage(self, command: Command) -> int:
+        if not in_django():
+            raise InvalidTarget("manage.py needs a Django project: give its Celery app with -A")
+        from celery_crontab.django.project import manage
+
+        return manage(command.target, command.arguments()[0])
 
     def _outcome(self, value: Any, raised: bool) -> Outcome:
         if isinstance(value, Retry):

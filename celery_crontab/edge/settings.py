@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,8 +50,18 @@ def setting(app: Any, name: str) -> Any:
     return None if value == "" else value
 
 
+def in_django() -> bool:
+    """Celery imports Django's settings module whenever DJANGO_SETTINGS_MODULE is set, so nothing is imported to ask."""
+    conf = sys.modules.get("django.conf")
+    return bool(conf and (conf.settings.configured or os.environ.get(conf.ENVIRONMENT_VARIABLE)))
+
+
 def read_settings(app: Any, file: str | None = None) -> Settings:
-    values = {}
+    values: dict[str, Any] = {}
+    if in_django():
+        from celery_crontab.django.project import defaults
+
+        values = defaults()
     for name, read in _READERS.items():
         try:
             if (value := setting(app, name)) is not None:
@@ -62,7 +73,7 @@ def read_settings(app: Any, file: str | None = None) -> Settings:
     return Settings(
         # Not resolved, so that a symlink on the way to the file can be swapped.
         os.path.abspath(file or setting(app, "file") or "crontab"),
-        _zone(app),
+        _zone(app.conf.timezone, values.pop("timezone", None)),
         values.pop("namespace", None) or (app.main if app.main not in (None, "__main__") else "default"),
         broker,
         *_redis(app, broker),
@@ -93,15 +104,18 @@ def _tls(setting: object) -> dict[str, Any]:
     return setting if isinstance(setting, dict) else {}
 
 
-def _zone(app: Any) -> str:
-    name = app.conf.timezone
-    if not name:
-        from tzlocal import get_localzone_name
+def machine_zone() -> str:
+    from tzlocal import get_localzone_name
 
-        try:
-            return get_localzone_name() or UNNAMED_ZONE
-        except (LookupError, ValueError) as error:
-            raise ConfigurationError(f"can't tell this machine's time zone; set TZ or `timezone`: {error}") from None
+    try:
+        return get_localzone_name() or UNNAMED_ZONE
+    except (LookupError, ValueError) as error:
+        raise ConfigurationError(f"can't tell this machine's time zone; set TZ or `timezone`: {error}") from None
+
+
+def _zone(of_celery: object, of_django: object) -> str:
+    if not (name := of_celery or of_django):
+        return machine_zone()
     try:
         parse_zone(str(name))
     except InvalidInput as error:

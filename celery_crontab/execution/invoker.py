@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,10 +20,11 @@ from celery_crontab.model.jobs import Job
 from celery_crontab.model.runs import Outcome, Record, Run
 
 Spawn = Callable[[list[str], Mapping[str, str] | None], int]
+Scope = Callable[[], AbstractContextManager[None]]
 
 
 class Framework(Protocol):
-    """What jobs need of Celery."""
+    """What jobs need of Celery and Django."""
 
     def builtins(self) -> list[Builtin]: ...
 
@@ -39,10 +41,14 @@ class Framework(Protocol):
 
     def run_task(self, task: Any, command: Command, record: Record) -> Outcome: ...
 
+    def manage(self, command: Command) -> int:
+        """Run a management command, and answer its exit status."""
+
 
 class Invoker:
-    def __init__(self, root: Path, framework: Framework) -> None:
-        self.root, self.framework = root, framework
+    def __init__(self, root: Path, framework: Framework, scope: Scope = nullcontext) -> None:
+        """`scope` surrounds each job that runs in this process."""
+        self.root, self.framework, self._scope = root, framework, scope
         self._importer = Importer(root)
 
     def invoke(
@@ -57,8 +63,17 @@ class Invoker:
                 line = shlex.join([sys.executable, "-u", f"{self.root}/cron/{command.target}.py"]) + command.rest
                 path = os.pathsep.join(filter(None, [str(self.root), os.environ.get("PYTHONPATH")]))
                 return exited(spawn([variables.get("SHELL") or "/bin/sh", "-c", line], {"PYTHONPATH": path}))
+        with self._scope():
+            return self._in_process(job, record, services)
+
+    def _in_process(self, job: Job, record: Record, services: Mapping[Any, Any]) -> Outcome:
+        command = job.command
+        match command.kind:
             case "go":
                 return returned(self._go(job, record, services))
+            case "manage":
+                self._importer.extend_path()
+                return exited(self.framework.manage(command))
         target = self.framework.registered_task(command)
         if target is None:
             if command.kind == "task":

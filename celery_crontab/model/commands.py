@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -11,11 +12,14 @@ from celery_crontab.errors import InvalidArguments, InvalidTarget, did_you_mean
 from celery_crontab.model.inputs import Input
 from celery_crontab.model.scripts import Scripts, script_name
 
-Kind = Literal["go", "script", "call", "task", "shell"]
+Kind = Literal["go", "script", "call", "task", "manage", "shell"]
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _CALL = re.compile(rf"{_DOTTED}::?{_DOTTED}(?=\(|\s|$)|[^\W\d]\w*\.{_DOTTED}(?=\()")
 _TASK = re.compile(r"task:([^\s(]*)")
+_MANAGE = re.compile(r"manage\.py(?:\s+|$)([\w-]*)")
+# Words as a shell would quote them, up to the first thing that only a shell could do.
+_PLAIN_WORDS = re.compile(r"""(?:[^;&|<>()$`'"\\]|\\.|'[^']*'|"(?:[^"$`\\]|\\.)*")*+""")
 _FIRST_WORD = re.compile(r"([\w./-]+)(?:\?(\S*))?(?=$|[\s;&|<>])")
 
 
@@ -23,9 +27,9 @@ class Command(Struct, frozen=True, omit_defaults=True):
     kind: Kind
     #: As the user wrote it.
     text: str
-    #: The script's name, the callable's path or the task's name.
+    #: The callable's path, or the name of the script, task or management command.
     target: str = ""
-    #: What follows the target: a query, shell text, or Python literals in brackets.
+    #: What follows the target: a query, shell text, a management command's words, or Python literals in brackets.
     rest: str = ""
     #: Arguments given through the API.
     args: list[Any] | dict[str, Any] | None = None
@@ -35,7 +39,9 @@ class Command(Struct, frozen=True, omit_defaults=True):
         return Input.of(self.rest, self.args if isinstance(self.args, dict) else None)
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """What a callable or a task is called with."""
+        """What a callable, a task or a management command is called with."""
+        if self.kind == "manage":
+            return list(shlex.split(self.rest)), {}
         args, kwargs = parse_literals(self.rest) if self.rest else ([], {})
         if isinstance(self.args, dict):
             return args, kwargs | self.args
@@ -49,7 +55,7 @@ def parse_command(text: str, scripts: Scripts, args: list[Any] | dict[str, Any] 
         return Command("task", text, match[1], _bracketed(text, match.end()), args)
     if match := _CALL.match(text):
         return Command("call", text, match[0].replace("::", "."), _bracketed(text, match.end()), args)
-    command = _script_command(text, scripts, args) or Command("shell", text)
+    command = _script_command(text, scripts, args) or _manage_command(text) or Command("shell", text)
     if args and command.kind != "go":
         raise InvalidArguments("args go to a go() script, a callable or a task; put a program's in its command")
     return command
@@ -83,6 +89,22 @@ def _script_command(text: str, scripts: Scripts, args: list[Any] | dict[str, Any
         error.offset = len(word)
         raise
     return command
+
+
+def _manage_command(text: str) -> Command | None:
+    """Told by its text alone, with or without Django here, since beat and each worker must read a line alike."""
+    if not (match := _MANAGE.match(text)):
+        return None
+    rest = text[match.end() :]
+    plain = _PLAIN_WORDS.match(rest)
+    if plain and plain.end() < len(rest):
+        raise InvalidArguments(
+            "manage.py runs inside the worker, where no shell reads this; for a shell, write python manage.py",
+            match.end() + plain.end(),
+        )
+    if match[1][:1] in ("", "-") or rest[:1].strip():
+        raise InvalidTarget("manage.py needs a command's name first, as in manage.py clearsessions", match.start(1))
+    return Command("manage", text, match[1], rest.strip())
 
 
 def missing_script(word: str, scripts: Scripts) -> str:
