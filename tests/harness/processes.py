@@ -94,6 +94,13 @@ class Process:
             with suppress(psutil.Error):
                 member.send_signal(signum)
 
+    def thaw(self):
+        """Also wakes those that have lost their parent since they were stopped."""
+        self._seen = set(filter(alive, self._seen))
+        for member in self._seen:
+            with suppress(psutil.Error):
+                member.resume()
+
     def stop(self, signum=signal.SIGTERM, timeout=60):
         self.send(signum)
         return self.popen.wait(timeout)

@@ -1,0 +1,248 @@
+import asyncio
+import signal
+import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+import pytest
+
+import celery_crontab as cc
+from celery_crontab import AsyncCrontab, Crontab
+from tests.harness import wait_for
+
+
+def names(site):
+    return [job.name for job in site.cron.jobs()]
+
+
+def test_schedule_update_and_unschedule(site):
+    site.crontab("@yearly true")
+    site.worker(), site.beat()
+    cron, asked = site.cron, time.time()
+    cron.schedule("poll", "@every 2s", "mark", args={"tag": "one"})
+    (anchor,) = {job.anchor for job, _ in site.store.jobs.named("poll")}
+    first = site.wait_for_run("poll", "succeeded")
+    assert first.result == "one" and first.slot.timestamp() == anchor + 2 >= asked + 2
+    cron.schedule("poll", "@every 2s", "mark", args={"tag": "one"})
+    cron.update("poll", args={"tag": "two"}, retries=1)
+    assert {job.anchor for job, _ in site.store.jobs.named("poll")} == {anchor}
+    wait_for(lambda: site.runs("poll", "succeeded")[-1].result == "two")
+    site.crontab("@yearly false")
+    wait_for(lambda: names(site) == ["false", "poll"])
+    assert cron.next().name == "poll"
+    cron.unschedule("poll")
+    assert names(site) == ["false"] and site.runs("poll")
+
+
+@pytest.mark.parametrize(
+    ("error", "call"),
+    [
+        (cc.InvalidSchedule, lambda cron: cron.schedule("a", "61 * * * *", "mark")),
+        (cc.InvalidSchedule, lambda cron: cron.schedule("a", timedelta(milliseconds=5), "mark")),
+        (cc.InvalidOption, lambda cron: cron.schedule("a", "@daily", "mark", retrys=1)),
+        (cc.InvalidOption, lambda cron: cron.schedule("a", "@daily", "mark", tz="Mars/Olympus")),
+        (cc.InvalidOption, lambda cron: cron.schedule("a\nb", "@daily", "mark")),
+        (cc.InvalidOption, lambda cron: cron.enqueue("mark", delay=-1)),
+        (cc.InvalidOption, lambda cron: cron.enqueue("mark", delay=1, at="2030-01-01")),
+        (cc.InvalidTarget, lambda cron: cron.enqueue("marc", args={"tag": "x"})),
+        (cc.InvalidTarget, lambda cron: cron.enqueue("no.such:thing")),
+        (cc.InvalidTarget, lambda cron: cron.enqueue(lambda: None)),
+        (cc.InvalidArguments, lambda cron: cron.enqueue("mark", args={"tag": object()})),
+        (cc.InvalidArguments, lambda cron: cron.enqueue("mark", args={"tag": "x" * 70_000})),
+        (cc.InvalidArguments, lambda cron: cron.enqueue("mark", args={"fail": "often"})),
+        (cc.InvalidArguments, lambda cron: cron.enqueue("task:a", args=[{1: 2}])),
+        (cc.ConfigurationError, lambda cron: cron.enqueue("echo unsigned")),
+        (cc.ConfigurationError, lambda cron: cron.enqueue("mark", env={"PATH": "/"})),
+        (cc.UnknownJob, lambda cron: cron.pause("absent")),
+        (cc.UnknownRun, lambda cron: cron.retry("absent")),
+        (cc.NothingScheduled, lambda cron: cron.next()),
+    ],
+)
+def test_bad_input_raises_and_stores_nothing(site, redis_server, error, call):
+    with pytest.raises(error):
+        call(site.cron)
+    assert redis_server.client.keys("crontab:*") == []
+
+
+def test_names_are_unique_and_the_files_jobs_are_read_only(site):
+    site.crontab("@yearly mark")
+    site.beat()
+    for call in lambda: site.cron.update("mark", retries=1), lambda: site.cron.unschedule("mark"):
+        with pytest.raises(cc.ReadOnlyJob):
+            call()
+    for call in lambda: site.cron.schedule("mark", "@daily", "mark"), lambda: site.cron.enqueue("mark", name="mark"):
+        with pytest.raises(cc.DuplicateJob):
+            call()
+
+    def race(hour):
+        gate.wait()
+        try:
+            return Crontab(site.app).schedule("contested", f"0 {hour} * * *", "mark", args={"fail": hour}) or hour
+        except cc.DuplicateJob:
+            return None
+
+    gate = threading.Barrier(8)
+    with ThreadPoolExecutor(8) as pool:
+        (winner,) = filter(None, pool.map(race, range(1, 9)))
+    job = next(site.cron.jobs())
+    assert (job.schedule, job.args, job.next[0].hour) == (f"0 {winner} * * *", {"fail": winner}, winner)
+
+
+def test_one_off_work_needs_no_beat(any_site):
+    site = any_site
+    site.configure("@app.task(name='add')\ndef add(a, b): return a + b", crontab_secret="secret")
+    site.worker()
+    cron = site.cron
+    assert cron.enqueue("task:add", args=[1, 2]).wait(30).result == 3
+    assert cron.enqueue(textwrap.shorten, args={"text": "a  b", "width": 9}).wait(30).result == "a b"
+    assert cron.enqueue('echo "$WHO"', env={"WHO": "$(me); you"}).wait(30).output == "$(me); you\n"
+    first, again = (cron.enqueue("mark", args={"tag": tag}, key="order-1") for tag in "ab")
+    assert again.id == first.id and again.wait(30).result == "a"
+    assert cron.enqueue("mark", key="order-1").get().state == "succeeded"
+    assert cron.retry(first.id).wait(30).result == "a"
+    assert names(site) == [] and len(site.runs("mark")) == len(site.marks()) == 2
+
+
+def test_delayed_work_survives_a_restart_of_everything(site, redis_server):
+    nodes = site.worker(), site.beat()
+    at = datetime.now(UTC) + timedelta(seconds=5)
+    handle = site.cron.enqueue("mark", args={"fail": 1}, at=at, name="timer", retries=1, retry_delay=0)
+    called_off = site.cron.enqueue("mark", delay=4, name="called-off")
+    site.cron.unschedule("called-off")
+    assert names(site) == ["timer"] and redis_server.client.llen("celery") == 0
+    with pytest.raises(TimeoutError):
+        handle.wait(0.01)
+    for node in nodes:
+        node.stop(signal.SIGKILL)
+    redis_server.restart()
+    site.worker(), site.beat()
+    assert (handle.wait(40).attempts, called_off.get().state, names(site)) == (2, "cancelled", [])
+    assert site.marks()[0]["at"] >= at.timestamp()
+
+
+def order_of_execution(site, count):
+    site.worker("-c", 1, "--prefetch-multiplier", 1)
+    return "".join(mark["job"] for mark in site.wait_for_marks(count=count))
+
+
+def test_priorities_order_waiting_runs(any_site):
+    for name, priority in zip("abcde", [9, 3, 0, 6, 0], strict=True):
+        any_site.cron.enqueue("mark", name=name, priority=priority)
+    assert order_of_execution(any_site, 5) == "cebda"
+
+
+@pytest.mark.parametrize(
+    ("change", "order"),
+    [
+        (lambda cron: cron.yield_job("a"), "bcda"),
+        (lambda cron: cron.preempt("a", lambda job: job.name == "d"), "bcda"),
+        (lambda cron: (cron.preempt("a", ["d"]), cron.preempt("d", ["a"])), "bcad"),
+    ],
+)
+def test_yield_and_preempt_change_the_order(any_site, change, order):
+    site = any_site
+    site.crontab("".join(f"@yearly mark  # celery: name={name} priority={3 * (name == 'd')}\n" for name in "abcd"))
+    site.beat()
+    for name in "abcd":
+        site.cron.trigger(name)
+    change(site.cron)
+    assert order_of_execution(site, 4) == order
+
+
+def test_any_change_can_be_queued(site):
+    site.configure(crontab_secret="secret")
+    cron = site.cron
+    cron.schedule("job", "@daily", "echo signed by the caller", queued=True)
+    cron.pause("job", "1h", queued=True)
+    handles = cron.trigger("job", queued=True), cron.enqueue("mark", args={"tag": "x"}, queued=True)
+    assert names(site) == []
+    worker = site.worker("-c", 1)
+    assert [(run.output, run.result) for run in (handle.wait(30) for handle in handles)] == [
+        ("signed by the caller\n", None),
+        ("", "x"),
+    ]
+    cron.update("job", "@hourly", queued=True), cron.resume("job", queued=True)
+    wait_for(lambda: [(job.schedule, job.paused) for job in cron.jobs()] == [("@hourly", False)])
+    cron.resume("job", queued=True)
+    worker.wait_for_log("job is not paused")
+    cron.unschedule("job", queued=True)
+    wait_for(lambda: names(site) == [])
+
+
+def test_events(site):
+    site.worker(), site.beat()
+    with site.cron.events() as events:
+        handle = site.cron.enqueue("mark", args={"fail": 1}, retries=1, retry_delay=0)
+        seen = [(run.id, run.state) for run in islice(events, 5)]
+    assert seen == [(handle.id, state) for state in ["queued", "running", "retrying", "running", "succeeded"]]
+
+
+def test_the_async_api_never_blocks_the_loop(site, redis_server):
+    site.worker()
+
+    async def scenario():
+        cron = AsyncCrontab(site.app)
+        await cron.schedule("job", "* * * * * *", "mark", args={"tag": "x"})
+        async with cron.events() as events:
+            redis_server.send(signal.SIGSTOP)
+            asyncio.get_running_loop().call_later(0.3, redis_server.send, signal.SIGCONT)  # only a free loop gets here
+            handle = await cron.trigger("job")
+            assert (await anext(events)).state == "queued"
+        assert (await handle.wait(30)).result == "x"
+        assert [job.name async for job in cron.due(strict=True)] == [run.job async for run in cron.runs()] == ["job"]
+
+    asyncio.run(scenario())
+    assert {name for name in vars(Crontab) if name[0] != "_"} <= set(vars(AsyncCrontab))
+
+
+def test_jobs_are_paged_in_order(site):
+    wanted = [f"tenant-{number:04}" for number in range(1100)]
+    for name in wanted:
+        site.cron.schedule(name, "H 6 * * *", "mark")
+    seen = []
+    for job in site.cron.jobs():
+        seen.append(job.name)
+        site.cron.unschedule(job.name)
+    assert seen == wanted and names(site) == []
+
+
+def test_providers(site):
+    def provide(body):
+        site.write("tenants.py", f"class Tenants:\n    def schedule(self, crontab):\n        {body}")
+        beat = site.beat(env={"PYTHONDONTWRITEBYTECODE": "1"})
+        problems = [fault["part"] for fault in site.json("status", status=1)["problems"]]
+        beat.stop()
+        return {job.name: job.schedule for job in site.cron.jobs()}, "providers" in problems
+
+    site.configure(crontab_providers=["tenants:Tenants"])
+    site.cron.schedule("own", "@daily", "mark")
+    both = "crontab.schedule('a', '@daily', 'mark'); crontab.schedule('b', '@daily', 'mark')"
+    assert provide(both) == ({"a": "@daily", "b": "@daily", "own": "@daily"}, False)
+    assert provide("raise OSError") == ({"a": "@daily", "b": "@daily", "own": "@daily"}, True)
+    assert provide("crontab.schedule('a', '@weekly', 'mark')") == ({"a": "@weekly", "own": "@daily"}, False)
+
+
+def test_an_svcs_registry_provides_services(offline_site):
+    site = offline_site
+    site.configure(crontab_services="wiring:registry")
+    site.write(
+        "wiring.py",
+        """
+        import svcs
+
+        class Mailer: ...
+
+        def mailer():
+            yield Mailer()
+            print("closed")
+
+        registry = svcs.Registry()
+        registry.register_factory(Mailer, mailer)
+        """,
+    )
+    site.write("cron/send.py", "from wiring import Mailer\ndef go(mailer: Mailer): print(type(mailer).__name__)")
+    site.crontab("@daily send")
+    assert site.cli("--now").stdout == "Mailer\nclosed\n"
