@@ -1,0 +1,162 @@
+"""A project's real crontab in its own tests: on a fake clock, and with no server."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from datetime import datetime
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+from unittest.mock import patch
+
+import msgspec
+from celery import current_app
+from msgspec.structs import replace
+
+from celery_crontab.edge.project import Project
+from celery_crontab.edge.settings import read_settings
+from celery_crontab.errors import InvalidInput, UnknownJob, did_you_mean
+from celery_crontab.execution.outcomes import failure
+from celery_crontab.execution.processes import stop_group
+from celery_crontab.model.jobs import Job
+from celery_crontab.model.options import Duration, Moment, read_moment, seconds
+from celery_crontab.model.parser import variables
+from celery_crontab.model.runs import State, new_record
+from celery_crontab.model.schedules import parse_zone
+from celery_crontab.usecases.executor import attempt_variables
+from celery_crontab.worker.assembly import build_invoker
+
+__all__ = ["CrontabTester", "Firing", "Result"]
+
+
+class Firing(NamedTuple):
+    job: str
+    #: In the job's zone.
+    slot: datetime
+
+
+@dataclass(frozen=True)
+class Result:
+    """How one attempt ended."""
+
+    state: State
+    reason: str
+    exit_code: int | None
+    #: The return value, as history would keep it.
+    result: Any
+    #: Standard output and standard error, together.
+    output: str
+
+
+class CrontabTester:
+    """Raises InvalidCrontab if the file has errors. A time with no offset is in the zone of the file's first job."""
+
+    def __init__(self, app: Any = None, file: str | Path | None = None, now: Moment | None = None) -> None:
+        self._app = app or current_app._get_current_object()
+        settings = read_settings(self._app, os.fspath(file) if file else None)
+        # A job that asks for a Crontab must not reach the project's real servers.
+        project = Project(self._app, replace(settings, broker_url="memory://", redis_url=None))
+        self._file, self._invoker = project.read_file().checked(), build_invoker(project)
+        self._jobs = {job.name: job for job in self._file.jobs}
+        self._zone = parse_zone(self._file.jobs[0].zone if self._jobs else self._file.zone)
+        self._now = time.time() if now is None else read_moment(now, self._zone)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._jobs)
+
+    @property
+    def now(self) -> datetime:
+        """Stands still until `advance` moves it."""
+        return datetime.fromtimestamp(self._now, self._zone)
+
+    def between(self, start: Moment, end: Moment, job: str | None = None) -> list[Firing]:
+        """The slots from `start` up to but not including `end`, of all jobs or of one, in the order of sending."""
+        first, stop = (ceil(read_moment(moment, self._zone)) for moment in (start, end))
+        if stop < first:
+            raise InvalidInput(f"end {end} is before start {start}")
+        return self._firings(first - 1, stop - 1, job)
+
+    def advance(self, duration: Duration) -> list[Firing]:
+        """Move the clock on, and answer the slots that it reached. Nothing is run."""
+        before, self._now = self._now, self._now + seconds(duration)
+        return self._firings(before, self._now)
+
+    def run(
+        self,
+        job: str,
+        *,
+        services: Mapping[Any, Any] = {},
+        env: Mapping[str, str] = {},
+        at: Moment | None = None,
+        attempt: int = 1,
+    ) -> Result:
+        """One attempt, in this process, for the slot `at` or now. `services` maps a type to what stands in for it."""
+        found = self._job(job)
+        record = new_record(found, int(self._now if at is None else read_moment(at, self._zone)))
+        record.state, record.attempts, record.started = "running", attempt, record.slot
+        values = {**variables(self._file.env_lines, found.env_lines), **env}
+        with tempfile.TemporaryFile() as output:
+            with _inside(self._invoker.root, attempt_variables(found, record, values)), _printing_to(output.fileno()):
+                if found.command.kind in ("task", "call", "manage"):
+                    self._app.loader.import_default_modules()
+                try:
+                    outcome = self._invoker.invoke(found, record, values, _spawn, services)
+                except (Exception, SystemExit) as error:
+                    outcome = failure(error)
+            output.seek(0)
+            printed = output.read().decode(errors="replace")
+        result = msgspec.json.decode(outcome.result or "null")
+        return Result(outcome.state, outcome.reason, outcome.exit_code, result, printed)
+
+    def _job(self, name: str) -> Job:
+        if name not in self._jobs:
+            raise UnknownJob(f"there is no job named {name}{did_you_mean(name, self._jobs)}")
+        return self._jobs[name]
+
+    def _firings(self, after: float, through: float, name: str | None = None) -> list[Firing]:
+        jobs = self._file.jobs if name is None else [self._job(name)]
+        due = [(slot, job) for job in jobs for slot in job.timetable.slots(after, through)]
+        due.sort(key=lambda item: (item[0], item[1].options.priority))
+        return [Firing(job.name, job.local(slot)) for slot, job in due]
+
+
+@contextmanager
+def _inside(root: Path, environment: Mapping[str, str]) -> Iterator[None]:
+    # Every project calls its services by these names, and one test process may try several projects.
+    for name in ("_services", "cron._services"):
+        if name in sys.modules and Path(sys.modules[name].__file__ or "").resolve().parents[1] != root.resolve():
+            del sys.modules[name]
+    path = [str(root), *sys.path, str(root / "cron")]
+    with chdir(root), patch.dict(os.environ, environment), patch.object(sys, "path", path):
+        yield
+
+
+@contextmanager
+def _printing_to(output: int) -> Iterator[None]:
+    """Both Python's streams and the descriptors, which are what a job's own subprocesses write to."""
+    with ExitStack() as stack:
+        for fd, stream, redirect in (1, sys.stdout, redirect_stdout), (2, sys.stderr, redirect_stderr):
+            stream.flush()
+            saved = os.dup(fd)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, fd)
+            os.dup2(output, fd)
+            lent: TextIO = stack.enter_context(open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))
+            stack.enter_context(redirect(lent))
+        yield
+
+
+def _spawn(argv: list[str], more: Mapping[str, str] | None) -> int:
+    process = subprocess.Popen(
+        argv, stdin=subprocess.DEVNULL, env={**os.environ, **(more or {})}, start_new_session=True
+    )
+    try:
+        return process.wait()
+    finally:
+        stop_group(process.pid)

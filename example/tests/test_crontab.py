@@ -1,0 +1,54 @@
+"""Run these with `pytest tests`, from the example's folder. They need no server."""
+
+from pathlib import Path
+
+import pytest
+from newsroom import articles
+from newsroom.articles import Articles
+from newsroom.celery import app
+
+from celery_crontab.testing import CrontabTester
+
+DIGEST = "newsroom.digest:Digest.send"
+
+
+@pytest.fixture
+def cron(tmp_path, monkeypatch):
+    monkeypatch.setattr(articles, "VAR", tmp_path)
+    return CrontabTester(app, Path(__file__).parents[1] / "crontab", now="2030-01-07T08:59:50")
+
+
+def test_the_digest_goes_out_on_working_days_only(cron):
+    week = cron.between("2030-01-07", "2030-01-14", DIGEST)
+    assert [f"{slot:%a %H:%M}" for _, slot in week] == ["Mon 09:00", "Tue 09:00", "Wed 09:00", "Thu 09:00", "Fri 09:00"]
+
+
+def test_the_cache_is_cleaned_once_on_the_night_the_clocks_go_back(cron):
+    assert len(cron.between("2030-10-27", "2030-10-28", "cleanup/cache")) == 1
+
+
+def test_what_fires_at_nine(cron):
+    assert [job for job, _ in cron.advance("10s")] == ["refresh-news", "build-index", DIGEST, "status", "heartbeat"]
+
+
+def test_a_story_is_imported_only_once(cron):
+    store = Articles(":memory:")
+    first, second = (cron.run("refresh-news", services={Articles: store}) for _ in range(2))
+
+    assert (first.result, second.result, len(store.titles())) == (5, 0, 5)
+    assert second.output == "INFO 0 of 5 stories from php are new\n"
+
+
+def test_the_digest_names_its_edition(cron):
+    assert "Subject: The morning digest" in cron.run(DIGEST).output
+
+
+def test_the_sync_succeeds_on_its_second_attempt(cron):
+    assert cron.run("flaky-sync").reason == "ConnectionResetError: the partner hung up"
+    assert cron.run("flaky-sync", attempt=2).state == "succeeded"
+
+
+def test_the_archive_keeps_a_small_store_whole(cron):
+    cron.run("first-import")
+    assert cron.run("newsroom.archive").result == 0
+    assert len(Articles().titles()) == 3
