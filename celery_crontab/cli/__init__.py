@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from celery_crontab.cli import changing, reading, watching
+from celery_crontab.cli import changing, migrating, reading, watching
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import CrontabError, InvalidCrontab, Unavailable
 
@@ -20,6 +20,7 @@ _EVERY_JOB = "\0"
 @click.option("--now", metavar="[NAME]", is_flag=False, flag_value=_EVERY_JOB, help="Run one job, or all, once, here.")
 @click.option("--validate", is_flag=True, help="Check the file.")
 @click.option("--watch", is_flag=True, help="Run a scheduler and a worker, and show what they do.")
+@watching.flower_option
 @reading.json_option
 @click.version_option(package_name="celery_crontab", message="%(version)s")
 @click.pass_context
@@ -40,6 +41,8 @@ def cli(
     name = None if now == _EVERY_JOB else now
     if sum([bool(context.invoked_subcommand), validate, watch or now is not None]) > 1:
         raise click.UsageError("give a command, --validate, or --now and --watch, but not several of these")
+    if watching.wants_flower() and not (watch or context.invoked_subcommand == "run"):
+        raise click.UsageError("--flower goes with --watch or run")
     if context.invoked_subcommand:
         return
     if validate:
@@ -53,7 +56,7 @@ def cli(
     context.exit(running.run_due(session) if now is None else running.run_now(session, name))
 
 
-for _command in (*reading.COMMANDS, *changing.COMMANDS, watching.run):
+for _command in (*reading.COMMANDS, *changing.COMMANDS, *migrating.COMMANDS, watching.run):
     cli.add_command(_command)
 
 

@@ -1,0 +1,1 @@
+"""Turning the schedules of other tools into a project crontab."""

@@ -1,0 +1,145 @@
+"""Celery's periodic entries, wherever they were kept, as lines."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery import schedules
+
+from celery_crontab.errors import InvalidInput
+from celery_crontab.importers import timings
+from celery_crontab.importers.draft import Context, Draft, Inexpressible, Item, job_line
+from celery_crontab.importers.literals import task_command
+from celery_crontab.importers.rrules import of_rrule
+from celery_crontab.importers.timings import Timing
+from celery_crontab.model.diff import Shift
+from celery_crontab.model.firings import Firings
+from celery_crontab.model.schedules import parse_zone
+from celery_crontab.model.text import format_duration, printable
+
+_TASKS_THAT_STAY = ("celery.backend_cleanup", "celery_crontab.")
+
+
+@dataclass
+class Entry:
+    name: str
+    task: str = ""
+    #: One of Celery's schedule objects, or the instant of a one-off.
+    schedule: Any = None
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: As for `apply_async`.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Its own zone, if it has one.
+    zone: str | None = None
+    start: datetime | None = None
+    enabled: bool = True
+    description: str = ""
+    #: Why it can't be imported, where its reader knows already.
+    fault: str = ""
+
+
+def import_entries(source: str, entries: Iterable[Entry], app: Any, context: Context) -> Draft:
+    draft = Draft(source, context.zone, "overlap=allow", [])
+    for entry in entries:
+        if str(entry.task).startswith(_TASKS_THAT_STAY):
+            continue
+        item = Item(entry.name, entry.name)
+        try:
+            _import_entry(item, entry, app, context)
+        except InvalidInput as error:
+            item.mark("left out", error)
+        if not entry.enabled:
+            item.mark("inactive", "it is disabled")
+        draft.parts += [f"# - {printable(line)}" for line in entry.description.splitlines() if line.strip()]
+        draft.parts.append(item)
+    return draft
+
+
+def _import_entry(item: Item, entry: Entry, app: Any, context: Context) -> None:
+    given = {name: value for name, value in entry.options.items() if value not in (None, "", {})}
+    end = given.pop("expires") if isinstance(given.get("expires"), datetime) else None
+    if end and end.timestamp() <= context.window.start:
+        return item.mark("inactive", "it has expired")
+    if entry.fault:
+        raise Inexpressible(entry.fault)
+    command = task_command(entry.task, entry.args, entry.kwargs, through_json=app.conf.task_serializer == "json")
+    timing = _timing(entry, context)
+    # add_periodic_task names an entry by its signature, and arguments are not for a name.
+    options: dict[str, object] = {} if "(" in entry.name else {"name": entry.name}
+    options |= {"tz": timing.zone} if timing.zone != context.zone else {}
+    first = math.ceil(start.timestamp()) if (start := entry.start or timing.start) else 0
+    last = math.ceil(end.timestamp()) - 1 if end else int(timing.end.timestamp()) if timing.end else None
+    if last and last < context.window.start:
+        return item.mark("inactive", "it has ended")
+    for name, instant in ("start", first > context.window.start and first), ("end", last):
+        if instant:
+            options[name] = datetime.fromtimestamp(instant, parse_zone(timing.zone)).isoformat()
+    if isinstance(entry.schedule, schedules.crontab) and app.conf.beat_cron_starting_deadline:
+        given.setdefault("expires", app.conf.beat_cron_starting_deadline)
+    options |= _take_options(given, app)
+    lines = [job_line(spelling, command, options | {"replaces": entry.name}) for spelling in timing.spellings]
+    theirs = timing.firings
+    _choose(
+        item, lines, timing, None if theirs is None else theirs.between(first, last or context.window.stop), context
+    )
+    if context.read(item.line)[0].options.replaces != entry.name:
+        raise Inexpressible("replaces= can't hold its name; rename it")
+    if given:
+        raise Inexpressible(f"a line can't give its {', '.join(sorted(given))}; see task_routes and the task's options")
+
+
+def _timing(entry: Entry, context: Context) -> Timing:
+    schedule, zone = entry.schedule, entry.zone or context.zone
+    if isinstance(schedule, datetime):
+        return timings.of_instant(schedule, zone, context.window)
+    if hasattr(schedule, "rrule"):
+        return of_rrule(schedule, context.window)
+    # A subclass may fire at any time it likes.
+    if type(schedule) is schedules.crontab:
+        return timings.of_crontab(schedule, zone, context.window)
+    if type(schedule) is schedules.schedule:
+        return timings.of_interval(schedule.run_every, schedule.relative, zone)
+    raise Inexpressible(f"a crontab has nothing like a {type(schedule).__name__} schedule")
+
+
+def _choose(item: Item, lines: list[str], timing: Timing, theirs: Firings | None, context: Context) -> None:
+    """The first line that fires just as the source does for a year, or else the plainest."""
+    item.line = lines[0]
+    if timing.note:
+        item.note(timing.note)
+    if theirs is None:
+        return
+    shifts: list[Shift] = []
+    for line in lines:
+        (job,) = context.read(line)
+        if not (shift := Shift.of(theirs, Firings.of(job.timetable, context.window), job.tzinfo)):
+            item.line = line
+            if shifts:
+                item.note(f"Celery sits out the hour that a clock change repeats; {timing.spellings[0]} would not")
+            return
+        shifts.append(shift)
+    item.mark("differs", f"in the coming year, {shifts[0]}")
+
+
+def _take_options(given: dict[str, Any], app: Any) -> dict[str, object]:
+    """Remove the options that a line can give, and answer them as it does."""
+    options: dict[str, object] = {}
+    if queue := given.pop("queue", None):
+        options["queue"] = getattr(queue, "name", queue)
+        for name in ("exchange", "routing_key"):
+            if given.get(name) == options["queue"]:  # which is what a queue has anyway
+                del given[name]
+    for theirs, ours in ("expires", "deadline"), ("expire_seconds", "deadline"), ("time_limit", "timeout"):
+        if isinstance(given.get(theirs), int | float | timedelta):
+            value = given.pop(theirs)
+            options[ours] = format_duration(value.total_seconds() if isinstance(value, timedelta) else value)
+    if isinstance(priority := given.get("priority"), int):
+        if not str(app.conf.broker_write_url).startswith(("amqp", "pyamqp")):
+            options["priority"] = min(given.pop("priority"), 9)
+        elif highest := app.conf.task_queue_max_priority:  # AMQP's run the other way
+            options["priority"] = 9 - round(min(priority, highest) * 9 / highest)
+            del given["priority"]
+    return options
