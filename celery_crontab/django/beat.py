@@ -8,8 +8,10 @@ from django import db
 from django.apps import apps
 
 from celery_crontab.django.database import DatabaseStep
+from celery_crontab.django.project import set_up
 from celery_crontab.edge.entries import BeatSchedule, EntrySource
 from celery_crontab.edge.project import Project
+from celery_crontab.edge.settings import in_django
 from celery_crontab.errors import Unavailable
 
 _PATIENCE = 2
@@ -19,7 +21,10 @@ def scheduler_parts(
     project: Project, configured: BeatSchedule
 ) -> tuple[list[EntrySource], dict[str, Callable[[], float]]]:
     """More sources of entries, and more steps by the name of their thread."""
-    if not (apps.ready and apps.is_installed("django_celery_beat")):
+    if not in_django():
+        return [], {}
+    set_up()
+    if not apps.is_installed("django_celery_beat"):
         return [], {}
     from celery_crontab.django.mirror import Mirror
     from celery_crontab.django.pauses import apply_clicks

@@ -73,6 +73,7 @@ class Mirror:
     def _go_round(self) -> Iterator[float]:
         """Yields how long to pause."""
         if self._table.stale or self._read_version != self._clicks_version:
+            apply_clicks(self._store)
             self._table, self._shown, self._read_version = Table(), {}, self._clicks_version
             for _ in self._table.read():
                 yield 0
@@ -116,8 +117,10 @@ class Mirror:
         if change and self._versions.get(job.name) == state.version:
             columns = ", ".join(column.removesuffix("_id") for column in change)
             log.warning("Undid an edit of %s (%s): only Enabled can be changed there", printable(row["name"]), columns)
-        clicked = row["headers"] == HEADERS[not row["enabled"]]  # too late for this round, and not to be overwritten
-        return change if clicked else change | _differences(_standing(state), row)
+        if row["headers"] == HEADERS[not row["enabled"]]:  # a click, which the next round will start with
+            self._table.stale = True
+            return change
+        return change | _differences(_standing(state), row)
 
 
 def _standing(state: _State) -> Row:

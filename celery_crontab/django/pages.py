@@ -63,7 +63,7 @@ class JobPages(admin.ModelAdmin):  # type: ignore[misc]
         self._apply_clicks(request)
         return response
 
-    @admin.action(description=PeriodicTaskAdmin.run_tasks.short_description, permissions=["change"])  # type: ignore[untyped-decorator]
+    @admin.action(description=PeriodicTaskAdmin.run_tasks.short_description)  # type: ignore[untyped-decorator]
     def run_tasks(self, request: Any, queryset: Any) -> None:
         """Straight through Redis, so that the page can say what became of each job."""
         jobs = {row.pk: job for row in queryset if (job := _job(row))}
@@ -72,12 +72,12 @@ class JobPages(admin.ModelAdmin):  # type: ignore[misc]
             try:
                 run = _crontab().trigger(job).get()
             except CrontabError as error:
-                self.message_user(request, f"{job} was not run: {error}", messages.ERROR)
+                self.message_user(request, f"The job {job} was not run: {error}", messages.ERROR)
                 continue
             if run.state == "skipped":
-                self.message_user(request, f"{job} was skipped: {run.reason}", messages.WARNING)
+                self.message_user(request, f"The job {job} was skipped: {run.reason}", messages.WARNING)
             else:
-                self.message_user(request, f"{job} was triggered as run {run.id}", messages.SUCCESS)
+                self.message_user(request, f"The job {job} was triggered as run {run.id}", messages.SUCCESS)
         if others := queryset.exclude(pk__in=jobs):
             super().run_tasks(request, others)
 

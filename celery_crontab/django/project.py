@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import django
+from celery.utils.imports import cwd_in_path
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.crypto import salted_hmac
@@ -15,13 +18,21 @@ from celery_crontab.errors import ConfigurationError
 def defaults() -> dict[str, Any]:
     """For the settings that the Celery app leaves unset."""
     try:
-        zone = settings.TIME_ZONE
+        with cwd_in_path():
+            zone = settings.TIME_ZONE
     except (ImportError, ImproperlyConfigured) as error:
         raise ConfigurationError(f"can't load Django's settings: {error}") from None
     try:
         return {"timezone": zone, "secret": salted_hmac("celery_crontab", "secret", algorithm="sha256").hexdigest()}
     except ImproperlyConfigured:  # no SECRET_KEY
         return {"timezone": zone}
+
+
+def set_up() -> None:
+    """Celery does this for a project's own app, but not for its default one."""
+    if not apps.ready:
+        with cwd_in_path():
+            django.setup()
 
 
 def manage(name: str, arguments: list[str]) -> int:
@@ -41,6 +52,7 @@ def like_a_request() -> Iterator[None]:
     """What a job opens or activates ends with it. Celery does part of this, but only in its own pool's processes."""
     from asgiref.sync import SyncToAsync
 
+    set_up()
     try:
         yield
     finally:

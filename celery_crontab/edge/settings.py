@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,11 @@ def setting(app: Any, name: str) -> Any:
 
 
 def in_django() -> bool:
-    """Celery imports Django's settings module whenever DJANGO_SETTINGS_MODULE is set, so nothing is imported to ask."""
+    """That Django has been imported says nothing, since kombu imports it wherever it is installed."""
     conf = sys.modules.get("django.conf")
-    return bool(conf and (conf.settings.configured or os.environ.get(conf.ENVIRONMENT_VARIABLE)))
+    return bool(
+        (conf and conf.settings.configured) or (os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django"))
+    )
 
 
 def read_settings(app: Any, file: str | None = None) -> Settings:

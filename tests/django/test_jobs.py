@@ -137,6 +137,8 @@ def test_the_system_check(site):
 
 def test_django_is_optional(offline_site):
     modules = "celery_crontab.cli, celery_crontab.plugin, celery_crontab.scheduler, celery_crontab.worker.runner"
-    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'django' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, {modules}; assert 'django.conf' not in sys.modules"], check=True
+    )
     offline_site.crontab("@daily manage.py clearsessions")
     assert "manage.py needs a Django project" in offline_site.cli("--now", status=1).stderr
