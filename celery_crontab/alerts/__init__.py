@@ -1,9 +1,1 @@
-"""Pings, notifications and mail."""
-
-from collections.abc import Callable
-
-from celery_crontab.edge.project import Project
-
-
-def scheduler_steps(project: Project) -> dict[str, Callable[[], float]]:
-    return {}
+"""Pings, notifications and mail. Schedulers send them; store/alerts.py describes the path that they take."""

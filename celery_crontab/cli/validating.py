@@ -4,6 +4,8 @@ import time
 
 import click
 
+from celery_crontab.alerts.readiness import file_faults, setting_faults
+from celery_crontab.alerts.settings import read_alert_settings
 from celery_crontab.cli.display import print_json
 from celery_crontab.cli.session import Session
 from celery_crontab.model.english import describe
@@ -16,6 +18,8 @@ def validate_file(session: Session) -> int:
     file = session.project.read_file()
     entries = session.project.app.conf.beat_schedule.items()
     warnings = find_warnings(file, time.time(), [(name, entry.get("task")) for name, entry in entries])
+    alerts = read_alert_settings(session.project.app)
+    warnings = sorted(warnings + file_faults(file, alerts) + [Problem(1, 1, fault) for fault in setting_faults(alerts)])
     # Other crons read a sixth field as the year.
     notes = [
         Problem(job.line or 0, 1, f"`{job.schedule}` has seconds first: {describe(job.schedule, job.pattern)}")

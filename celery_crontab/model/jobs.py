@@ -84,8 +84,13 @@ class Job(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def work(self) -> bytes:
-        """Everything that decides what code runs. This is what a worker vouches for and a signature covers."""
+        """Everything that decides what code runs. This is what a worker vouches for."""
         return msgspec.json.encode((self.command, self.env_lines, self.env))
+
+    @property
+    def addresses(self) -> tuple[str, str, str]:
+        """Where its own alerts go: ping, notify and MAILTO. A scheduler vouches for these."""
+        return self.options.ping or "", self.options.notify or "", self.mailto
 
     def local(self, instant: float) -> datetime:
         return datetime.fromtimestamp(instant, self.tzinfo)

@@ -1,28 +1,38 @@
-"""What a worker is willing to run. Being able to write to Redis or the broker is not enough."""
+"""What a worker is willing to run, and a scheduler to contact. Writing to Redis or the broker is not enough."""
 
 import hmac
 import os
+import re
 import struct
 import tempfile
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from celery_crontab.errors import CrontabError, InvalidCrontab
-from celery_crontab.model.jobs import Job
-from celery_crontab.model.parser import EnvLine, parse_crontab, read_bytes, variables
+from celery_crontab.model.jobs import FILE, Job
+from celery_crontab.model.parser import CrontabFile, EnvLine, parse_crontab, read_bytes, variables
 from celery_crontab.model.scripts import is_script_name
 from celery_crontab.usecases.filewatch import FileWatch
 
 _LENGTH = struct.Struct("!I")
+_MAY_HOLD_ADDRESS = re.compile(rb"ping=|notify=|mailto")
 
 
 class Refused(CrontabError):
-    """This worker can't vouch for a job."""
+    """This worker or scheduler can't vouch for a job."""
 
 
 def is_plain_data(job: Job) -> bool:
+    """Whether it needs no signature."""
+    return _is_plain_work(job) and not any(job.addresses)
+
+
+def _is_plain_work(job: Job) -> bool:
     """Whether it only passes arguments to code that the project offers as a job."""
     return job.command.kind in ("go", "task") and not (job.env or job.env_lines)
 
@@ -36,7 +46,8 @@ def is_signed(job: Job, secret: str) -> bool:
 
 
 def _signature(job: Job, secret: str) -> str:
-    return hmac.new(secret.encode(), b"celery_crontab job\0" + job.work, "sha256").hexdigest()
+    signed = b"celery_crontab job\0" + job.work + msgspec.json.encode(job.addresses)
+    return hmac.new(secret.encode(), signed, "sha256").hexdigest()
 
 
 class Versions:
@@ -86,7 +97,7 @@ class Trust:
         kind, target = job.command.kind, job.command.target
         if kind == "go" and not (is_script_name(target) and os.path.isfile(f"{self._folder}/{target}.py")):
             raise Refused("this worker has no such script in cron/")
-        if is_plain_data(job) or (self._secret and is_signed(job, self._secret)):
+        if _is_plain_work(job) or (self._secret and is_signed(job, self._secret)):
             return job.env
         if self._is_own_line(job.work):
             return variables(self._env_lines, job.env_lines)
@@ -109,3 +120,34 @@ class Trust:
         file = parse_crontab(content, self._path, "UTC")
         self._lines.update(job.work for job in file.jobs)
         self._env_lines |= file.env_lines
+
+
+class AddressBook:
+    """The ping, notify and MAILTO values that a scheduler has read in its file. Safe to share between threads."""
+
+    def __init__(self, path: Path, secret: str | None, on_read: Callable[[CrontabFile], None]) -> None:
+        self._path, self._secret, self._on_read = path, secret, on_read
+        self._watch, self._stamp = FileWatch(path), object()
+        self._known: set[tuple[str, str, str]] = set()
+        self._env_lines: dict[str, EnvLine] = {}
+        self._lock = threading.Lock()
+
+    def vouches_for(self, job: Job) -> bool:
+        if job.source != FILE:
+            return bool(self._secret and is_signed(job, self._secret))
+        if job.addresses not in self._known:
+            self.read_file()
+        return job.addresses in self._known
+
+    def variables(self, job: Job) -> dict[str, str]:
+        return variables(self._env_lines, job.env_lines) if job.env_lines in self._env_lines else {}
+
+    def read_file(self) -> None:
+        with self._lock, suppress(InvalidCrontab):
+            if (stamp := self._watch.stamp(fresh=True)) != self._stamp:
+                self._stamp, content = stamp, read_bytes(self._path)
+                if _MAY_HOLD_ADDRESS.search(content.lower()):  # else a large file would be parsed twice for nothing
+                    file = parse_crontab(content, self._path, "UTC")
+                    self._env_lines |= file.env_lines
+                    self._known.update(job.addresses for job in file.jobs)
+                    self._on_read(file)

@@ -1,0 +1,70 @@
+"""What a notification says."""
+
+from collections import Counter
+from datetime import UTC, datetime, tzinfo
+
+from celery_crontab.model.schedules import parse_zone
+from celery_crontab.model.text import plural, printable, redact
+from celery_crontab.store.alerts import Event, Kind
+
+#: How many events a notification spells out. It only counts the rest.
+SHOWN = 20
+
+_PHRASES: dict[Kind, str] = {
+    "broken": "broken",
+    "failed": "failed",
+    "timed_out": "timed out",
+    "lost": "lost",
+    "missed": "missed",
+    "untaken": "not taken by a worker",
+    "blocking": "blocked by an earlier run",
+    "recovered": "recovered",
+}
+
+
+def foremost(events: list[Event]) -> list[Event]:
+    """Those to spell out, in their order. Good news is the first to be left out."""
+    if len(events) <= SHOWN:
+        return events
+    ranked = sorted(events, key=lambda event: bool(event.notice and event.notice.kind == "recovered"))
+    return sorted(ranked[:SHOWN], key=lambda event: event.at)
+
+
+def word(project: str, events: list[Event], counts: Counter[Kind]) -> tuple[str, str]:
+    """A title and a body."""
+    shown = foremost(events)
+    paragraphs = [_paragraph(event) for event in shown]
+    if counts.total() == 1:
+        return f"[{project}] {_headline(shown[0])}", paragraphs[0]
+    if more := counts.total() - len(shown):
+        paragraphs.append(f"And {more:,} more; see `celery-crontab history`.")
+    summary = ", ".join(f"{counts[kind]:,} {phrase}" for kind, phrase in _PHRASES.items() if counts[kind])
+    return f"[{project}] {summary}", "\n\n".join(paragraphs)
+
+
+def _headline(event: Event) -> str:
+    assert event.notice
+    return f"{printable(event.run.job) if event.run else 'crontab'}: {_PHRASES[event.notice.kind]}"
+
+
+def _paragraph(event: Event) -> str:
+    notice, run = event.notice, event.run
+    assert notice
+    zone = parse_zone(run.zone) if run else UTC
+    lines = [_headline(event), *(event.detail or (run.reason if run else "")).splitlines()]
+    if notice.kind == "blocking":
+        lines.append("Its slots are being skipped, because this run has not ended after more than an hour.")
+    if run and run.count > 1:
+        lines.append(f"{plural(run.count, 'slot')} from {_time(run.slot, zone)}")
+    elif run:
+        attempts = f", {plural(run.attempts, 'attempt')}" if run.attempts > 1 else ""
+        lines.append(f"Slot {_time(run.slot, zone)}{attempts}, run {run.id}")
+    if notice.since:
+        lines.append(f"The trouble began at {_time(notice.since, zone)}.")
+    if notice.flapping:
+        lines.append("This keeps coming back, so its recovery will be told only after an hour without trouble.")
+    return "\n".join(printable(redact(line)) for line in lines)
+
+
+def _time(instant: float, zone: tzinfo) -> str:
+    return f"{datetime.fromtimestamp(instant, zone):%Y-%m-%d %H:%M:%S %Z}"

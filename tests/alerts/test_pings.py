@@ -1,0 +1,93 @@
+import signal
+from contextlib import closing
+
+import pytest
+
+from celery_crontab.alerts.errors import Rejected, Undelivered
+from celery_crontab.alerts.ping import send_ping
+from tests.alerts.receivers import Web, alert_keys, wait_until_all_sent
+from tests.harness import free_port, wait_for
+
+
+def test_two_beats_send_each_ping_once_and_in_order(site, web):
+    site.crontab(f"""
+        @yearly mark            # celery: name=good ping={web.url}/good
+        @yearly mark?fail=9     # celery: name=bad ping={web.url}/bad retries=1 retry_delay=0
+        @yearly mark?fail=1     # celery: name=second-try ping={web.url}/second retries=1 retry_delay=0
+        @yearly sleep 60        # celery: name=slow ping={web.url}/slow timeout=0.2
+        @yearly mark?tag=a      # celery: name=parallel ping={web.url}/parallel?create=1 overlap=allow
+        @yearly mark?tag=b      # celery: name=unreported
+    """)
+    site.worker(wait=False), site.beat(), site.beat()
+    for _ in range(5):
+        site.cron.trigger("good").wait(timeout=40)
+    runs = {name: site.cron.trigger(name) for name in ("bad", "second-try", "slow", "parallel", "unreported")}
+    for run in runs.values():
+        run.wait(timeout=40)
+    wait_until_all_sent(site)
+
+    assert web.paths("/good") == ["/good/start", "/good"] * 5
+    assert web.paths("/bad") == ["/bad/start", "/bad/fail"]
+    assert "RuntimeError: not yet" in web.under("/bad/fail")[0].body
+    assert web.paths("/second") == ["/second/start", "/second"]
+    assert web.paths("/slow") == ["/slow/start", "/slow/fail"]
+    query = f"?create=1&rid={runs['parallel'].id}"
+    assert web.paths("/parallel") == [f"/parallel/start{query}", f"/parallel{query}"]
+    wait_for(lambda: alert_keys(site) == {"alerts:troubles"})
+
+
+def test_servers_that_hang_or_refuse_hold_up_no_job_and_no_other_alert(site, web):
+    port = free_port()
+    with closing(Web()) as stuck:
+        crowd = "".join(f"@reboot mark?tag={n} # celery: ping={stuck.url}/hang/{n}\n" for n in range(100))
+        site.crontab(
+            f"{crowd}"
+            f"@reboot mark # celery: name=neighbour ping={web.url}/hang\n"
+            f"@reboot mark # celery: name=refused ping=http://me:hunter2@127.0.0.1:{port}/t0ken\n"
+            f"@yearly mark # celery: name=good ping={web.url}/good\n"
+        )
+        site.worker(wait=False)
+        beat = site.beat(level="DEBUG")
+        wait_for(lambda: len(site.runs(state="succeeded")) == 102)
+        stuck.paths("/hang", 8), web.paths("/hang", 1)
+
+        site.cron.trigger("good")
+        assert web.paths("/good", 2) == ["/good/start", "/good"]
+        assert len(set(stuck.paths("/hang"))) < 100  # it didn't wait for them all to time out
+
+        beat.wait_for_log("Can't send the ping of refused: Connection refused; trying again")
+        with closing(Web(port)) as revived:
+            assert revived.paths("/", 2) == ["/t0ken/start", "/t0ken"]
+            assert revived.requests[0].headers["Authorization"] == "Basic bWU6aHVudGVyMg=="
+    assert "t0ken" not in beat.logs() and "hunter2" not in beat.logs()
+
+
+def test_another_beat_sends_what_a_killed_one_was_sending(site, web):
+    site.configure(crontab_lease=3)
+    site.crontab(f"@yearly mark # celery: ping={web.url}/hang")
+    site.worker(wait=False)
+    doomed = site.beat()
+    site.cron.trigger("mark").wait(timeout=40)
+    web.paths("/hang", 1)
+    doomed.stop(signal.SIGKILL)
+    web.release.set()
+
+    site.beat()
+    wait_for(lambda: not alert_keys(site))
+    assert web.paths("/hang")[-3:] == ["/hang/start", "/hang/start", "/hang"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error"), [(302, Rejected), (404, Rejected), (429, Undelivered), (503, Undelivered)]
+)
+def test_only_some_answers_are_worth_another_try(web, status, error):
+    web.statuses["/check"] = status
+    with pytest.raises(error, match=f"answered {status}") as raised:
+        send_ping(f"{web.url}/check", "success", "", None)
+    assert raised.type is error
+    assert web.paths("/") == ["/check"]
+
+
+def test_a_url_is_quoted_once(web):
+    send_ping(f"{web.url}/café%20noir/?a=b#part", "start", "", None)
+    assert web.paths("/") == ["/caf%C3%A9%20noir/start?a=b"]

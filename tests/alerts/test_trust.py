@@ -1,0 +1,52 @@
+import pytest
+from msgspec.structs import replace
+
+from celery_crontab.errors import ConfigurationError
+from celery_crontab.model.commands import Command
+from celery_crontab.model.jobs import API, Job
+from celery_crontab.model.options import Options
+from celery_crontab.usecases.definitions import named_id
+from celery_crontab.usecases.trust import is_signed, sign
+from tests.alerts.receivers import wait_until_all_sent
+
+
+def unsigned(site, name, **fields):
+    """A go() job, as anyone who can reach the broker may store it."""
+    (line,) = site.cron._project.read_file().jobs
+    return replace(line, **{"id": named_id(name), "name": name, "source": API, "named": True} | fields)
+
+
+def test_a_scheduler_contacts_only_addresses_of_its_file_and_signed_ones(site, web, smtp):
+    site.configure(crontab_secret="s" * 32, crontab_mail_url=smtp.url, crontab_refuse_after=0)
+    site.write("cron/noisy.py", "def go():\n    print('hello')\n    raise RuntimeError\n")
+    site.crontab(f"@yearly noisy # celery: ping={web.url}/line")
+    site.worker(wait=False)
+    beat = site.beat()
+    forged = {"options": Options(ping=f"{web.url}/forged", notify=f"{web.hook}/forged"), "mailto": "x@example.com"}
+    for job in (
+        unsigned(site, "unsigned", **forged),
+        unsigned(site, "posing", id="fposing", source="file", **forged),
+        replace(sign(unsigned(site, "altered"), "s" * 32), **forged),
+    ):
+        site.store.jobs.put(job, expect="")
+    site.cron.schedule("signed", "@yearly", "noisy", ping=f"{web.url}/signed")
+    runs = [site.cron.trigger(name) for name in ("noisy", "unsigned", "posing", "altered", "signed")]
+    runs.append(site.cron.enqueue("noisy", notify=f"{web.hook}/once"))
+    assert [run.wait(timeout=40).attempts for run in runs] == [1] * 6
+    wait_until_all_sent(site)
+
+    assert sorted(web.paths("/")) == ["/line/fail", "/line/start", "/once", "/signed/fail", "/signed/start"]
+    assert not smtp.tried
+    assert "is not signed with its crontab_secret; giving up" in beat.logs()
+
+
+def test_an_address_given_at_run_time_needs_the_secret(site, web):
+    with pytest.raises(ConfigurationError, match="crontab_secret"):
+        site.cron.schedule("report", "@daily", "mark", ping=web.url)
+
+
+def test_a_signature_covers_each_address():
+    job = sign(Job("j1", "a", "@daily", "UTC", Command("shell", "true"), Options(ping="http://a")), "secret")
+    assert is_signed(job, "secret")
+    for change in {"options": Options()}, {"options": Options(notify="http://a")}, {"mailto": "root"}:
+        assert not is_signed(replace(job, **change), "secret")
