@@ -48,7 +48,7 @@ class PrivateFlower:
 
     def child(self, project: Project) -> Child:
         # What the project has set up for its deployed Flower would move this one, or change its login.
-        plain = [f"--conf={os.devnull}", "--url-prefix=", "--unix-socket=", "--auth=", "--logging=warning"]
+        plain = [f"--conf={os.devnull}", "--url-prefix=", "--unix-socket=", "--auth=", "--logging=error"]
         child = _child(project, "flower", ["flower", f"--address={_LOOPBACK}", f"--port={self._port}", *plain], 5)
         child.variables |= {"FLOWER_BASIC_AUTH": self._login, "CELERY_CRONTAB_FLOWER": "on"}
         return child

@@ -67,6 +67,9 @@ def test_an_operator_finds_a_failure_and_controls_jobs(site, page):
     expect(row(page, "slow")).to_contain_text("Cancelled")
     assert run.get().reason == "cancelled on request"
 
+    page.get_by_role("button", name="Latest runs").click()
+    expect(page.locator("#runs td:first-child")).to_have_text(["slow", "wrong", "wrong"])
+
 
 def test_what_jobs_say_stays_text(site, page):
     site.write("cron/say.py", "def go(text: str):\n    print(f'\\033[31m{text}')\n    raise ValueError(text)\n")
