@@ -7,6 +7,7 @@ from celery_crontab.alerts.notify import open_service
 from celery_crontab.alerts.settings import AlertSettings, split_urls
 from celery_crontab.model.parser import CrontabFile, Problem
 
+#: Enough to catch a slip, without slowing the check of a generated file.
 _URLS_CHECKED = 100
 
 
@@ -17,10 +18,8 @@ def setting_faults(settings: AlertSettings) -> list[str]:
 
 def file_faults(file: CrontabFile, settings: AlertSettings) -> list[Problem]:
     """Each fault once, at the first line that it affects."""
-    urls: dict[str, int] = {}
-    for job in file.jobs:
-        if job.options.notify and len(urls) < _URLS_CHECKED:
-            urls = dict.fromkeys(split_urls(job.options.notify), job.line or 0) | urls
+    first_lines = {job.options.notify: job.line or 0 for job in reversed(file.jobs) if job.options.notify}
+    urls = {url: line for text, line in list(first_lines.items())[-_URLS_CHECKED:] for url in split_urls(text)}
     problems = _problems("notify is set, but nothing can be sent to it", _faults(open_service, urls))
     used = {job.mailto for job in file.jobs} - {""}
     if mailtos := {

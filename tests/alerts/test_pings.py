@@ -91,3 +91,27 @@ def test_only_some_answers_are_worth_another_try(web, status, error):
 def test_a_url_is_quoted_once(web):
     send_ping(f"{web.url}/café%20noir/?a=b#part", "start", "", None)
     assert web.paths("/") == ["/caf%C3%A9%20noir/start?a=b"]
+
+
+def test_a_beat_that_stops_gracefully_sends_the_pings_of_its_shutdown_jobs(site, web):
+    site.crontab(f"@shutdown mark # celery: ping={web.url}/farewell")
+    assert site.beat().stop() == 0
+    assert web.paths("/")[:1] == ["/farewell/start"]
+    site.beat()  # for what a slow machine left no time for
+    wait_until_all_sent(site)
+    assert web.paths("/")[-1] == "/farewell"
+
+
+def test_a_ping_that_is_answered_while_redis_is_down_is_not_sent_again(site, web, redis_server):
+    site.crontab(f"@yearly mark # celery: ping={web.url}/hang")
+    site.worker(wait=False)
+    beat = site.beat()
+    site.cron.trigger("mark").wait(timeout=40)
+    web.paths("/hang", 1)
+    redis_server.stop()
+    web.release.set()
+    beat.wait_for_log("alerts: can't use Redis")
+    redis_server.start()
+
+    wait_for(lambda: "/hang" in web.paths("/"))
+    assert web.paths("/") == ["/hang/start", "/hang"]

@@ -50,3 +50,11 @@ def test_a_signature_covers_each_address():
     assert is_signed(job, "secret")
     for change in {"options": Options()}, {"options": Options(notify="http://a")}, {"mailto": "root"}:
         assert not is_signed(replace(job, **change), "secret")
+
+
+def test_an_update_does_not_sign_an_address_that_someone_else_stored(site, web):
+    site.configure(crontab_secret="s" * 32)
+    site.crontab("@yearly mark")
+    site.store.jobs.put(unsigned(site, "report", options=Options(ping=web.url)), expect="")
+    with pytest.raises(ConfigurationError, match="isn't signed"):
+        site.cron.update("report", target="mark?tag=new")
