@@ -5,10 +5,10 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 demo: .venv/demo
 	sh bin/install-programs redis-server
-	cd example && celery-crontab -A newsroom --watch --now
+	cd example && celery-crontab -A newsroom --watch --now --flower
 
 test: check
-	sh bin/install-programs redis-server rabbitmq-server
+	sh bin/install-programs redis-server rabbitmq-server postgresql chromium
 	.venv/bin/pytest -n 4
 
 check: .venv/dev

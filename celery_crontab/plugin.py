@@ -53,6 +53,13 @@ def change(self: Any, name: str, arguments: str) -> None:
     _node(self.app, self.request.hostname).change(name, arguments)
 
 
+@shared_task(name="celery_crontab.trigger", bind=True, ignore_result=True)  # type: ignore[untyped-decorator]
+def trigger(self: Any, name: str) -> None:
+    """What a job's row in django-celery-beat calls."""
+    request = self.app.current_worker_task.request
+    _node(self.app, request.hostname).trigger(request, str(name))
+
+
 @signals.worker_init.connect  # type: ignore[untyped-decorator]
 def _on_init(sender: Any, **_: object) -> None:
     _node(sender.app, sender.hostname)

@@ -15,13 +15,14 @@ from typing import Any
 from celery import beat
 from celery.beat import SchedulingError
 
-from celery_crontab import alerts
+from celery_crontab.alerts.service import Alerts
 from celery_crontab.api.providers import run_providers
 from celery_crontab.edge.entries import BeatSchedule, EntrySender, EntrySource
 from celery_crontab.edge.project import Project
-from celery_crontab.edge.settings import read_settings
+from celery_crontab.edge.settings import in_django, read_settings
 from celery_crontab.errors import ConfigurationError, CrontabError, InvalidCrontab, Unavailable
-from celery_crontab.model.schedules import SHUTDOWN
+from celery_crontab.model.runs import random_id
+from celery_crontab.model.schedules import REBOOT, SHUTDOWN
 from celery_crontab.store.nodes import Node
 from celery_crontab.usecases.control import launch_all
 from celery_crontab.usecases.dispatcher import Dispatcher
@@ -44,6 +45,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._name = f"beat@{socket.gethostname()}:{os.getpid()}"
+        self._start_id = random_id()
         self._stop = threading.Event()
         self._loops: list[Loop] = []
         self._provider_faults: list[str] = []
@@ -91,16 +93,18 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 self._dispatcher.close()
                 if last:
                     self._run_shutdown_jobs()
+            self._alerts.close()
 
     def _steps(self) -> dict[str, Callable[[], float]]:
         """What runs in each thread, by its name."""
         project = self._project
-        steps = {"dispatcher": self._dispatcher.step, "loader": self._load, **alerts.scheduler_steps(project)}
-        sources: list[EntrySource] = [BeatSchedule(self.schedule)]
-        if "django" in sys.modules:
+        steps = {"dispatcher": self._dispatcher.step, "loader": self._load, **self._alerts.steps()}
+        configured = BeatSchedule(self.schedule)
+        sources: list[EntrySource] = [configured]
+        if in_django():
             from celery_crontab.django.beat import scheduler_parts
 
-            more_sources, more_steps = scheduler_parts(project)
+            more_sources, more_steps = scheduler_parts(project, configured)
             sources, steps = sources + more_sources, steps | more_steps
         for source in sources:
             sender = EntrySender(source, project.store, project.new_line(), self._send_entry)
@@ -110,6 +114,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     @cached_property
     def _project(self) -> Project:
         return Project(self.app)
+
+    @cached_property
+    def _alerts(self) -> Alerts:
+        return Alerts(self._project)
 
     @cached_property
     def _loader(self) -> Loader:
@@ -148,8 +156,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             self._provider_faults = run_providers(self._project)
             self._providers_due = False
         if self._loops and self._reboot_due:
-            if self._project.store.nodes.is_first_start(REBOOT_WINDOW):
-                self._project.control.reboot()
+            if self._project.store.nodes.is_first_start(self._start_id, REBOOT_WINDOW):
+                launch_all(self._project.outbox, REBOOT, "reboot", self._start_id)
             self._reboot_due = False
         return pause
 
@@ -171,7 +179,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         from celery_crontab.worker.runners import Runners
 
         store, runners = self._project.store, Runners(self._project, self._name)
-        records = launch_all(Outbox(store, NoBroker()), SHUTDOWN, "shutdown")
+        records = launch_all(Outbox(store, NoBroker()), SHUTDOWN, "shutdown", random_id())
         threads = [threading.Thread(target=see_through, args=(store, runners, run.id), daemon=True) for run in records]
         for thread in threads:
             thread.start()

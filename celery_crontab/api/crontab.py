@@ -107,7 +107,7 @@ class Crontab:
         wait = 0 if delay is None else _duration("delay", delay)
         due = self._instant(at, options.get("tz")) if at is not None else self._now(queued) + wait if wait else None
         run = random_id() if key is None else derived_id("key", self._project.settings.namespace, key)
-        id = f"o{digest(run)}" if name is None else named_id(name)
+        id = f"o{digest(run)}" if name is None else named_id(name, once=True)
         job = self._definer.job(id, name or short_name(command), ONCE, command, env, options, self._source, due or 0)
         self._change("enqueue", job, run, due, queued=queued)
         return RunHandle(self._project.store, run, queued)

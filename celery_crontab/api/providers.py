@@ -27,7 +27,7 @@ def run_providers(project: Project) -> list[str]:
     """Call each provider and remove what none declares any more. Answers the faults; a faulty one's jobs stay."""
     store, paths = project.store, project.settings.providers
     # First, so that a job can move from a provider that is gone to another.
-    store.jobs.remove([job.id for job, _ in store.jobs.scan("j*") if job.source not in (API, *paths) and not job.once])
+    store.jobs.remove([job.id for job, _ in store.jobs.scan("j*") if job.source not in (API, *paths)])
     faults = []
     for path in paths:
         crontab = _Declaring._of(project, source=path)
@@ -42,6 +42,6 @@ def run_providers(project: Project) -> list[str]:
             log.exception("The provider %s failed, so its jobs stay as they were", path)
             faults.append(f"{path} failed: {redact(repr(error))}")
             continue
-        own = (job for job, _ in store.jobs.scan("j*") if job.source == path and not job.once)
+        own = (job for job, _ in store.jobs.scan("j*") if job.source == path)
         store.jobs.remove([job.id for job in own if job.id not in crontab.declared])
     return faults

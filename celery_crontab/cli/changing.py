@@ -186,7 +186,7 @@ def reboot(session: Session) -> None:
 
 
 @click.command()
-@click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+@click.option("-y", "--yes", "--force", "yes", is_flag=True, help="Don't ask first.")
 @click.pass_obj
 def purge(session: Session, yes: bool) -> None:
     """Delete this project's run-time jobs, pauses and history."""

@@ -10,7 +10,6 @@ from celery_crontab.errors import Unavailable
 from celery_crontab.model.runs import Record
 from celery_crontab.model.text import printable
 from celery_crontab.store import Store
-from celery_crontab.usecases.views import Views
 
 _POLL = 0.2
 
@@ -41,19 +40,6 @@ class Follower:
                 if not record or record.finished:
                     return
             time.sleep(_POLL)
-
-    def follow_job(self, name: str, latest: Record | None) -> None:
-        since, ended = latest.created if latest else 0, set[str]()
-        with suppress(KeyboardInterrupt):
-            while True:
-                with suppress(Unavailable):
-                    records = [record for record in Views(self._store).records(name) if record.created >= since]
-                    for record in reversed(records):
-                        if record.id not in ended:
-                            self.show(record)
-                    ended = {record.id for record in records if record.finished}
-                    self._shown = {key: output for key, output in self._shown.items() if key[0] not in ended}
-                time.sleep(_POLL)
 
 
 def _new_part(shown: bytes, kept: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """The commands that only read."""
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 
@@ -78,14 +79,24 @@ def history(session: Session, name: str | None, limit: int, as_json: bool) -> No
 
 
 def _records(session: Session, name: str | None) -> Iterator[Record]:
-    if name and not session.store.jobs.was_ever_loaded():
-        session.crontab  # noqa: B018 (it stores the file's jobs, so that a name that has no runs yet is known)
-    return Views(session.store).records(name)
+    # Until a scheduler has loaded the file, only the file knows the names of its jobs.
+    return (Views(session.store) if session.store.jobs.was_ever_loaded() else session.views).records(name)
+
+
+def _await_run(session: Session, name: str) -> str:
+    """The job's oldest unfinished run, or else its next to start."""
+    ended = {record.id for record in _records(session, name) if record.finished}
+    while True:
+        if fresh := [run for run in _records(session, name) if run.id not in ended and (run.attempts or run.waiting)]:
+            return fresh[-1].id
+        time.sleep(0.2)
 
 
 @click.command()
 @click.argument("subject", metavar="NAME|RUN")
-@click.option("--follow", is_flag=True, help="Keep printing: until the run ends or, for a job, each later run too.")
+@click.option(
+    "--follow", is_flag=True, help="Keep printing until the run ends: for a job, the one under way or else its next."
+)
 @click.option("--attempt", type=click.IntRange(1), help="This attempt only.")
 @json_option
 @click.pass_obj
@@ -97,7 +108,7 @@ def logs(session: Session, subject: str, follow: bool, attempt: int | None, as_j
     named = store.runs.get(subject)
     record = named or next((record for record in _records(session, subject) if record.attempts), None)
     if follow:
-        return Follower(store).follow_run(subject) if named else Follower(store).follow_job(subject, record)
+        return Follower(store).follow_run(subject if named else _await_run(session, subject))
     if record is None:
         return print_json(None) if as_json or session.as_json else click.echo(f"{subject} has not run yet.", err=True)
     if attempt and attempt not in (kept.number for kept in record.tries):

@@ -52,13 +52,19 @@ def jobs_to_run(session: Session, name: str | None) -> list[Job]:
 
 def run_due(session: Session) -> int:
     """Where a server is configured it must answer: without it, nothing would stop a slot from running twice."""
-    jobs, store = session.file.jobs, session.store if session.project.settings.redis_url else None
+
+    def is_foreign(job: Job) -> bool:
+        return job.command.kind == "task" and not project.framework.registered_task(job.command)
+
+    project = session.project
+    jobs, store = session.file.jobs, session.store if project.settings.redis_url else None
     now = store.now() if store else time.time()
     with ThreadPoolExecutor(_AT_ONCE) as pool, _runners(session, echo="named", stdout=2) as runners:
         if store:
             if not any(node.role == "scheduler" and now - node.seen < SILENCE for node in store.nodes.all()):
                 load_jobs(store, jobs, since=now // 60 * 60 - 1)
-            runs = list(local.claim_this_minute(store, now))
+            session.import_tasks()
+            runs = list(local.claim_this_minute(project.outbox, now, is_foreign))
             outcomes = list(pool.map(lambda run: _run_recorded(store, runners, run), runs))
         else:
             slots = [(job, slot) for job in jobs if (slot := local.slot_this_minute(job, now))]
@@ -79,7 +85,7 @@ def _clock(moment: datetime) -> str:
 @contextmanager
 def _runners(session: Session, echo: str, stdout: int | None = None) -> Iterator[Runners]:
     project = session.project
-    project.settings = replace(project.settings, echo=echo)
+    project.settings = replace(project.settings, echo=echo, refuse_after=0)
     runners = Runners(project, f"cli@{socket.gethostname()}", stdout=stdout)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
@@ -90,9 +96,10 @@ def _runners(session: Session, echo: str, stdout: int | None = None) -> Iterator
 
 def _run_recorded(store: Store, runners: Runners, run: str) -> bool:
     record = local.see_through(store, runners, run)
-    if record and record.state != "succeeded":
+    well = bool(record and record.state in ("succeeded", "sent"))
+    if record and not well:
         click.echo(ending(Run.of(record)), err=True)
-    return bool(record and record.state == "succeeded")
+    return well
 
 
 def _run_unrecorded(session: Session, runners: Runners, job: Job, slot: float, quiet: bool = False) -> bool:

@@ -59,10 +59,9 @@ class Session:
     def crontab(self) -> "Crontab":
         """The API. Before any scheduler has run, the file's jobs are stored first, dormant, so that it finds them."""
         from celery_crontab.api.crontab import Crontab
-        from celery_crontab.usecases.loader import load_jobs
 
         if not self.store.jobs.was_ever_loaded() and self.project.settings.path.exists():
-            load_jobs(self.store, self.file.jobs, dormant=True)
+            self.store.jobs.put_dormant(self.file.jobs)
         return Crontab._of(self.project)
 
     def import_tasks(self) -> None:

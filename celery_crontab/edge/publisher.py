@@ -74,13 +74,13 @@ class Publisher:
     def __init__(self, line: Line, store: Store, framework: CeleryFramework) -> None:
         self._line, self._app, self._store, self._framework = line, line.app, store, framework
         self._generic_routes: dict[str | None, dict[str, Any]] = {}
-        self._known_tasks: tuple[float, set[str]] = (0, set())
+        self._workers_read, self._workers_tasks, self._workers_queues = 0.0, set[str](), set[str]()
         self._warned: set[str] = set()
 
     def prepare(self, job: Job, record: Record) -> Commands:
         route = self._route(job)
         record.queue = route["queue"].name if route.get("queue") else ""
-        record.foreign = job.command.kind == "task" and not self._is_known(job.command.target)
+        record.foreign = job.command.kind == "task" and not self._is_ours(job.command.target, record.queue)
         if record.behind or record.not_before:
             return None
         return self._line.capture(lambda producer: self._publish(producer, job, record, route))
@@ -165,11 +165,15 @@ class Publisher:
     def _driver(self) -> str:
         return str(self._app.connection_for_write().transport.driver_type)
 
-    def _is_known(self, task: str) -> bool:
-        """Whether a worker of ours has the task. Until one has spoken, this app's own registry stands in."""
-        if time.monotonic() > self._known_tasks[0]:
-            self._known_tasks = time.monotonic() + 1, self._store.nodes.known_tasks()
-        return task in (self._known_tasks[1] or self._app.tasks)
+    def _is_ours(self, task: str, queue: str) -> bool:
+        """Whether a worker of ours has the task, or may be about to: it is in this app, on a queue of theirs."""
+        if time.monotonic() > self._workers_read + 1:
+            nodes = self._store.nodes
+            self._workers_tasks = nodes.known_tasks()
+            self._workers_queues = {queue for node in nodes.all() for queue in node.queues}
+            self._workers_read = time.monotonic()
+        expected = task in self._app.tasks and (queue in self._workers_queues or not self._workers_tasks)
+        return expected or task in self._workers_tasks
 
 
 class _AlreadyRouted:

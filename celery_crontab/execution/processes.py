@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,6 +45,28 @@ def stop(survivors: Callable[[], list[int]], grace: float = GRACE) -> None:
         pids = survivors()
         if time.monotonic() >= deadline:
             send(pids, signal.SIGKILL)
+
+
+class DeadMansSwitch:
+    """Kills a process group if this process dies first, as when `pkill -9 -f celery` takes a host and its warden."""
+
+    _SCRIPT = 'while read line; do group=$line; done; [ "${group:-0}" = 0 ] || kill -9 "-$group"'
+
+    def __init__(self) -> None:
+        self._group = 0
+        self._shell: subprocess.Popen[bytes] | None = None
+
+    def arm(self, group: int) -> None:
+        """0 disarms it."""
+        if group != self._group:
+            with suppress(OSError):
+                quiet = subprocess.DEVNULL
+                self._shell = self._shell or subprocess.Popen(
+                    ["/bin/sh", "-c", self._SCRIPT], 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet
+                )
+                assert self._shell.stdin
+                self._shell.stdin.write(b"%d\n" % group)
+            self._group = group
 
 
 def stop_group(group: int) -> None:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -18,7 +17,7 @@ class Surroundings:
     def __init__(self, root: Path) -> None:
         self._root = os.fspath(root)
         self._own_fds = os.dup(1), os.dup(2)
-        self._job_streams = self._open_streams()
+        self._open_streams()
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
 
@@ -26,17 +25,17 @@ class Surroundings:
         self._own_folder = os.open(".", os.O_RDONLY)
         self._own_environ = _environ.copy()
         self._own_streams = sys.stdout, sys.stderr
-        self._borrowed = []
+        self._borrowed: dict[bytes, bytes] = {}
         for name, value in variables.items():
             key = name.encode()
             _environ[key] = value.encode()
-            self._borrowed.append(key + b"=" + _environ[key])
-            _putenv(self._borrowed[-1])
+            self._borrowed[key] = entry = b"%s=%s" % (key, _environ[key])
+            _putenv(entry)
         self._flush()
         os.dup2(output, 1)
         os.dup2(output, 2)
-        if any(stream.closed for stream in self._job_streams):
-            self._job_streams = self._open_streams()
+        if self._job_streams[0].closed or self._job_streams[1].closed:
+            self._open_streams()
         sys.stdout, sys.stderr = self._job_streams
 
     def enter_root(self) -> None:
@@ -50,24 +49,27 @@ class Surroundings:
         os.fchdir(self._own_folder)
         os.close(self._own_folder)
         own = self._own_environ
-        for key in _environ.keys() - own.keys():
-            os.unsetenv(key)
-            del _environ[key]
-        if _environ != own:
+        for key in self._borrowed:
+            if key in own:  # the C library must let go even of one that has its old value
+                os.environb[key] = own[key]
+            else:
+                os.unsetenv(key)
+                _environ.pop(key, None)
+        if _environ != own:  # the job made changes of its own
+            for key in _environ.keys() - own.keys():
+                del os.environb[key]
             os.environb.update(own.items() - _environ.items())
-        for entry in self._borrowed:  # the C library must let go even of one that has its old value
-            if (key := entry.partition(b"=")[0]) in own:
-                os.putenv(key, own[key])
 
     def _flush(self) -> None:
-        for stream in (*self._job_streams, sys.__stdout__, sys.__stderr__):
-            if stream:
-                with suppress(OSError, ValueError):
-                    stream.flush()
+        for stream in self._all_streams:
+            try:  # noqa: SIM105 (suppress() costs more than the flush)
+                stream.flush()
+            except (OSError, ValueError):
+                pass
 
-    @staticmethod
-    def _open_streams() -> tuple[TextIO, TextIO]:
+    def _open_streams(self) -> None:
         def stream(fd: int) -> TextIO:
             return open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
 
-        return stream(1), stream(2)
+        self._job_streams = stream(1), stream(2)
+        self._all_streams = [*self._job_streams, *filter(None, [sys.__stdout__, sys.__stderr__])]

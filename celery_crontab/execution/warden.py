@@ -96,6 +96,7 @@ class Warden:
         self.host, self.mailbox, self.line, self.ledger = psutil.Process(host), mailbox, line, ledger
         self.hosts_parent = self.host.ppid()
         self.case: _Case | None = None
+        self.switch = processes.DeadMansSwitch()
 
     def serve(self) -> None:
         threading.Thread(target=self._keep_lease, daemon=True).start()
@@ -106,7 +107,6 @@ class Warden:
                 if not self._wait(_PATIENCE) and (posted := self.mailbox.take()):
                     self.case = _Case(*posted)
                     self._watch(self.case)
-                    self.case = None
         if self.case is None and (posted := self.mailbox.take()):
             self.case = _Case(*posted)
         if self.case:
@@ -116,13 +116,15 @@ class Warden:
         while not self._wait(0.05, *[] if case.tail.ended else [case.tail.pipe]):
             if not self._host_lives():
                 raise EOFError
+            self.switch.arm(self.mailbox.group[0])
             case.tail.drain()
             self._enforce(case)
         self.line.recv_bytes()
         if case.kill_at:
             processes.stop(lambda: self._processes(case), max(case.kill_at - time.monotonic(), 0))
-        output, case.tail.pipe = case.tail.close(), -1
+        output = case.tail.close()
         self.case = None
+        self.switch.arm(0)
         self.line.send_bytes(msgspec.msgpack.encode((case.verdict if case.kill_at else None, output)))
 
     def _enforce(self, case: _Case) -> None:
@@ -142,6 +144,7 @@ class Warden:
     def _clear_up(self, case: _Case) -> None:
         processes.stop(lambda: self._processes(case), 0 if case.kill_at else processes.GRACE)
         self.case = None
+        self.switch.arm(0)
         outcome = case.verdict or Outcome("lost", "the worker's process died")
         self.ledger.record(case.note, outcome, case.tail.close())
 

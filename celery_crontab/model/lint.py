@@ -53,8 +53,12 @@ class Programs:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._which = cache(shutil.which)
+        self._listing, self._search = cache(_names_on), cache(shutil.which)
         self._scripts = Scripts(root)
+
+    def _which(self, word: str, path: str) -> str | None:
+        # Ten thousand words that are on no folder of the path would otherwise each be looked for in all of them.
+        return self._search(word, path=path) if "/" in word or word in self._listing(path) else None
 
     def missing(self, text: str, path: str) -> str | None:
         """Why a shell command can't start here, if that is plain."""
@@ -76,6 +80,11 @@ class Programs:
             hidden = self._which(name, path=path)
             return hidden and f"cron/{name}.py hides the program {hidden}; write that path to run the program"
         return None
+
+
+def _names_on(path: str) -> set[str]:
+    folders = (folder for folder in path.split(os.pathsep) if os.access(folder, os.R_OK) and os.path.isdir(folder))
+    return {name for folder in folders for name in os.listdir(folder)}
 
 
 def _schedule_doubts(job: Job, now: float) -> Iterator[str]:

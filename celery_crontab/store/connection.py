@@ -1,5 +1,8 @@
 """The connection to Redis, and the running of Lua scripts on it."""
 
+import os
+import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from hashlib import sha1
@@ -8,6 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import hiredis
 import msgspec
 import redis
 from redis.backoff import NoBackoff
@@ -39,15 +43,21 @@ class Connection:
 
     def __init__(self, url: str, options: Mapping[str, Any], namespace: str, retention: Retention) -> None:
         self.address = redact(url.partition("?")[0])
+        self._url, self._options = url, options
         try:
-            self._client = _client(url, options)
-        except (ValueError, KeyError) as error:
+            self._open()
+        except (ValueError, KeyError, TypeError) as error:
             raise ConfigurationError(f"can't use the Redis URL {self.address}: {redact(str(error))}") from None
-        self._pool: Any = self._client.connection_pool
         self.prefix = f"{options.get('global_keyprefix', '')}crontab:{{{namespace}}}:"
         # Channels, unlike keys, are shared by all of a server's databases.
         self.channel = f"{self.prefix}{self._pool.connection_kwargs['db']}:"
         self._project = _pack([self.prefix, self.channel, *retention])
+
+    def _open(self) -> None:
+        self._client = _client(self._url, self._options)
+        self._pool: Any = self._client.connection_pool
+        self._warm: list[tuple[Any, float]] = []
+        self._pid = os.getpid()
 
     def call(self, command: str, key: str, *args: Any) -> Any:
         """One command on one of the project's keys."""
@@ -57,21 +67,33 @@ class Connection:
         return self.execute_many([command])[0]
 
     def execute_many(self, commands: list[tuple[Any, ...]]) -> list[Any]:
-        # The client's own bookkeeping would cost more than a short script does.
+        # The client's and the pool's bookkeeping would each cost more than a short script does.
         try:
-            connection = self._pool.get_connection()
+            connection = self._acquire()
             try:
-                connection.send_packed_command(
-                    connection.pack_command(*commands[0]) if len(commands) == 1 else connection.pack_commands(commands)
-                )
-                return [connection.read_response() for _ in commands]
+                connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
+                replies = [connection.read_response() for _ in commands]
             except BaseException:
                 connection.disconnect()  # which also makes Sentinel look for the master again
-                raise
-            finally:
                 self._pool.release(connection)
+                raise
         except (redis.RedisError, OSError) as error:
             raise self._unavailable(error) from error
+        self._warm.append((connection, time.monotonic()))
+        return replies
+
+    def _acquire(self) -> Any:
+        """A connection that has only just answered, or else one that the pool has checked."""
+        if self._pid != os.getpid():  # another thread may have held the pool's lock at the fork
+            self._open()
+        try:
+            connection, used = self._warm.pop()
+        except IndexError:
+            return self._pool.get_connection()
+        if time.monotonic() - used < 0.02:
+            return connection
+        self._pool.release(connection)
+        return self._pool.get_connection()
 
     def script(self, script: str, /, *raw: bytes, **inputs: Any) -> Any:
         sha, source = _script(script)
@@ -121,6 +143,7 @@ class Connection:
         return Subscription(self, [self.channel + name for name in channels])
 
     def close(self) -> None:
+        self._warm.clear()
         self._pool.disconnect()
 
     def _unavailable(self, error: Exception) -> Unavailable:
@@ -212,7 +235,12 @@ def _client(url: str, options: Mapping[str, Any]) -> redis.Redis:
 
 @cache
 def _script(name: str) -> tuple[str, str]:
+    """Its digest and source. Defining a shared function costs each call, so only the files that it needs are in it."""
     folder = files(__package__) / "lua"
-    shared = "\n".join(part.read_text() for part in sorted((folder / "shared").iterdir(), key=str))
-    source = f"{shared}\nlocal function main()\n{(folder / f'{name}.lua').read_text()}\nend\nreturn flush(main())"
+    body = (folder / f"{name}.lua").read_text()
+    shared = [part.read_text() for part in sorted((folder / "shared").iterdir(), key=str)]
+    used = set(re.findall(r"\w+", re.sub("--.*", "", body)))
+    while len(shared) > 1 and used.isdisjoint(re.findall(r"^local (?:function )?(\w+)", shared[-1], re.MULTILINE)):
+        shared.pop()
+    source = "\n".join([*shared, "local function main()", body, "end", "return flush(main())"])
     return sha1(source.encode(), usedforsecurity=False).hexdigest(), source

@@ -15,7 +15,7 @@ from celery_crontab.store.connection import BATCH, FORMAT, Connection, Row, batc
 FOR_EVER = 10.0 * LONGEST_DURATION
 
 _decode = msgspec.json.Decoder(Job).decode
-_NO_TIMING = "0" * 16
+_DORMANT = "0" * 32
 
 
 class Superseded(CrontabError):
@@ -42,12 +42,16 @@ class Cursor(NamedTuple):
 
 def encode(job: Job, dormant: bool = False) -> str:
     """A dormant job has no cursor until a scheduler stores it again."""
-    body = msgspec.json.encode(replace(job, line=None)).decode()
-    return f"{digest(body)}{job.timing}{body}" if not dormant else f"{_NO_TIMING}{_NO_TIMING}{body}"
+    body = _body(job)
+    return (_DORMANT if dormant else digest(body) + job.timing) + body
 
 
 def version_of(job: Job) -> str:
-    return digest(msgspec.json.encode(replace(job, line=None)).decode())
+    return digest(_body(job))
+
+
+def _body(job: Job) -> str:
+    return msgspec.json.encode(replace(job, line=None)).decode()
 
 
 def decode(stored: bytes | None) -> Stored | None:
@@ -81,10 +85,15 @@ class JobStore:
         """Store a run-time job over that version, or over none if ''. Answers stored, changed or duplicate."""
         return self._put([job], None, None, {"expect": expect, "exclusive": exclusive})[0]
 
-    def put_all(self, jobs: Iterable[Job], generation: int, since: float | None = None, dormant: bool = False) -> None:
+    def put_all(self, jobs: Iterable[Job], generation: int, since: float | None = None) -> None:
         """Store jobs as part of a load. Those that are new get the slots after `since`, by default now."""
         for batch in batches(jobs, BATCH // 2):
-            self._put(batch, generation, since, {"dormant": dormant})
+            self._put(batch, generation, since, {})
+
+    def put_dormant(self, jobs: Iterable[Job]) -> None:
+        """Store those that aren't there, so that they can be paused or triggered before any scheduler has run."""
+        for batch in batches(jobs, BATCH // 2):
+            self._put(batch, None, None, {"dormant": True, "expect": ""})
 
     def _put(self, jobs: list[Job], generation: int | None, since: float | None, how: dict[str, Any]) -> list[str]:
         now = since or self._redis.now()
@@ -119,6 +128,8 @@ class JobStore:
 
     def get_many(self, ids: Sequence[str]) -> list[Job | None]:
         """Includes jobs that have left the schedule but are still remembered."""
+        if not ids:
+            return []
         live, retired = self._redis.execute_many(
             [("HMGET", self._redis.prefix + key, *ids) for key in ("jobs", "retired")]
         )

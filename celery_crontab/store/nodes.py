@@ -60,9 +60,10 @@ class NodeStore:
                 continue
         return sorted(nodes, key=lambda node: node.name)
 
-    def is_first_start(self, window: int) -> bool:
-        """True for one of the schedulers that start within the window."""
-        return bool(self._redis.call("SET", "started", 1, "NX", "EX", window))
+    def is_first_start(self, mark: str, window: int) -> bool:
+        """True for one of the schedulers that start within the window, each time that it asks."""
+        self._redis.call("SET", "started", mark, "NX", "EX", window)
+        return bool(self._redis.call("GET", "started") == mark.encode())
 
     def declare_tasks(self, names: list[str]) -> None:
         """Note the Celery tasks that a worker of ours knows."""

@@ -38,6 +38,10 @@ class Verdict(Struct, omit_defaults=True):
     reason: str | None = None
     corrupt: bool = False
 
+    @classmethod
+    def expired(cls, id: str, offer: int) -> "Verdict":
+        return cls(id, offer, state="missed", reason="it had not started by its deadline")
+
 
 class Started(NamedTuple):
     record: Record
@@ -86,6 +90,8 @@ class RunStore:
     def start(self, run: str, offer: int, token: str, worker: str, lease: float) -> Started | None:
         """None if this offer has been taken or withdrawn. Safe to repeat with the same token."""
         answer, *found = self._redis.script("start", run=run, offer=offer, token=token, worker=worker, lease=lease)
+        if answer == b"expired":
+            self.review([Verdict.expired(run, offer)])
         if answer != b"started" or not (record := decode(found[0])):
             return None
         stored = jobs.decode(found[1])

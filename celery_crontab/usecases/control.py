@@ -18,7 +18,7 @@ from celery_crontab.errors import (
 )
 from celery_crontab.model.catchup import next_step, stretch
 from celery_crontab.model.jobs import API, FILE, Job
-from celery_crontab.model.runs import Origin, Record, new_record
+from celery_crontab.model.runs import Origin, Record, derived_id, new_record, random_id
 from celery_crontab.model.schedules import REBOOT
 from celery_crontab.model.text import digest, printable
 from celery_crontab.store import Store
@@ -48,13 +48,15 @@ def find_run(store: Store, run: str) -> Record:
     raise UnknownRun(f"there is no run {printable(run)}")
 
 
-def launch_all(outbox: Outbox, schedule: str, origin: Origin) -> list[Record]:
-    """Run each job with this schedule that isn't paused."""
+def launch_all(outbox: Outbox, schedule: str, origin: Origin, occasion: str) -> list[Record]:
+    """Run each job with this schedule that isn't paused, once for each occasion."""
     store, now = outbox.store, outbox.store.now()
     jobs = {job.id: job for job, _ in store.jobs.with_schedule(schedule)}
     pauses = store.jobs.paused_until(list(jobs)) if jobs else []
     runs = [
-        (job, new_record(job, now, origin)) for job, until in zip(jobs.values(), pauses, strict=True) if until <= now
+        (job, new_record(job, now, origin, derived_id(job.id, occasion)))
+        for job, until in zip(jobs.values(), pauses, strict=True)
+        if until <= now
     ]
     for job, record in sorted(runs, key=lambda run: (run[1].priority, run[1].job)):
         outbox.launch(job, record)
@@ -171,7 +173,7 @@ class Control:
             self._requeue(own, awaits=sorted(picked))
 
     def reboot(self) -> int:
-        return len(launch_all(self._outbox, REBOOT, "reboot"))
+        return len(launch_all(self._outbox, REBOOT, "reboot", random_id()))
 
     def purge(self) -> None:
         self._store.purge()

@@ -32,8 +32,8 @@ MAX_ARGS_BYTES = 64 * 1024
 UNCHANGED: Any = object()
 
 
-def named_id(name: str) -> str:
-    return f"j{digest(read_option('name', name))}"
+def named_id(name: str, once: bool = False) -> str:
+    return f"{'k' if once else 'j'}{digest(read_option('name', name))}"
 
 
 class Definer:
@@ -45,8 +45,8 @@ class Definer:
         if not text or re.search("[\0\ud800-\udfff]", text) or len(text.encode()) > MAX_LINE_BYTES:
             raise InvalidTarget("a command must be text of 1 byte to 64 KiB")
         scripts, data = Scripts(self._root), _json_data(args)
-        bare = parse_command(text, scripts) if not scripts.find(text.partition("?")[0]) else None
-        if bare and bare.kind == "shell":
+        # Before its arguments are judged, since a misspelt script reads as a shell command.
+        if not scripts.find(text.partition("?")[0]) and parse_command(text, scripts).kind == "shell":
             path = (env or {}).get("PATH") or os.environ.get("PATH", os.defpath)
             if fault := Programs(self._root).missing(text, path):
                 raise InvalidTarget(fault)
@@ -81,7 +81,7 @@ class Definer:
             command,
             chosen,
             source,
-            named=id.startswith("j"),
+            named=not id.startswith("o"),
             env=_environment(env or {}),
             anchor=math.ceil(now) if schedule.startswith(("@every", ONCE)) else 0,
         )
@@ -90,8 +90,8 @@ class Definer:
             return job
         if not self._secret:
             raise ConfigurationError(
-                "workers run a shell command, script, callable or environment given at run time only if it is signed; "
-                "set crontab_secret here and on the workers, or use a go() script or a Celery task"
+                "a shell command, script, callable, environment, ping or notify given at run time must be signed; "
+                "set crontab_secret here, on the workers and on the schedulers, or use a plain go() script or task"
             )
         return sign(job, self._secret)
 
@@ -109,8 +109,11 @@ class Definer:
         if old.once:
             raise InvalidSchedule(f"{old.name} is a one-off; cancel it and enqueue another")
         keeps_signed_work = (target is None or (env is UNCHANGED and old.env)) and not is_plain_data(old)
-        if keeps_signed_work and not (self._secret and is_signed(old, self._secret)):
-            raise ConfigurationError(f"{old.name} isn't signed with this crontab_secret; give its target and env again")
+        keeps_addresses = any(getattr(old.options, name) and name not in options for name in ("ping", "notify"))
+        if (keeps_signed_work or keeps_addresses) and not (self._secret and is_signed(old, self._secret)):
+            raise ConfigurationError(
+                f"{old.name} isn't signed with this crontab_secret; give its target, env, ping and notify again"
+            )
         env, command = old.env if env is UNCHANGED else env, old.command
         if target is not None or args is not UNCHANGED:
             command = self.command(target or command.text, command.args if args is UNCHANGED else args, env)

@@ -23,9 +23,7 @@ STILL = 1.0
 _POLL = 0.1
 
 
-def load_jobs(
-    store: Store, jobs: list[Job] | None, *, mend: bool = False, since: float | None = None, dormant: bool = False
-) -> None:
+def load_jobs(store: Store, jobs: list[Job] | None, *, mend: bool = False, since: float | None = None) -> None:
     """Make the file's jobs in the store these, or keep them if None. Gives up if a later load begins."""
     with suppress(Superseded):
         generation = store.jobs.begin_load()
@@ -38,7 +36,7 @@ def load_jobs(
             for id, answer in zip(gone, store.jobs.remove(gone, generation), strict=True):
                 if answer == "paused":
                     log.warning("%s left the file while paused. Its state is kept for a week", stored[id][0].name)
-            store.jobs.put_all(changed, generation, since, dormant)
+            store.jobs.put_all(changed, generation, since)
             log.info("Loaded %s: %d new or changed, %d removed", plural(len(jobs), "job"), len(changed), len(gone))
         if mend:
             store.jobs.mend_indexes(generation)

@@ -58,6 +58,8 @@ def see_through(store: Store, executors: Executors, run: str) -> Record | None:
         offered = record.waiting and (record.offered or store.runs.offer([Offer(record, [])]) == ["offered"])
         if not (offered and executors.take(record.id, record.offer)):
             time.sleep(0.1)
+        elif (after := store.runs.get(run)) and after.attempts == record.attempts:
+            return after  # no process can be started for it here
     return record
 
 
@@ -70,20 +72,28 @@ def slot_this_minute(job: Job, now: float) -> int | None:
     return job.timetable.latest(first, now) if first <= now else first
 
 
-def claim_this_minute(store: Store, now: float) -> Iterator[str]:
-    """Claim this minute's slot of each job, unless a scheduler has. Yields the ids of the runs to take."""
-    sweeper = Sweeper(Outbox(store, NoBroker()), lease=0)
+def claim_this_minute(outbox: Outbox, now: float, is_foreign: Callable[[Job], bool]) -> Iterator[str]:
+    """Claim this minute's slot of each job, unless a scheduler has, and yield the ids of the runs.
+
+    They are the caller's to take, except tasks of another codebase, which are sent.
+    """
+    store, sweeper = outbox.store, Sweeper(outbox, lease=0)
     cursors = [(cursor, slot_this_minute(cursor.job, now)) for cursor in store.jobs.cursors(now + 60)]
     steps = [
         (cursor, step_to(cursor.job, cursor.slot, slot)) for cursor, slot in cursors if slot and slot >= cursor.slot
     ]
     for batch in batches(steps):
-        for cursor, _ in batch:
+        claims = []
+        for cursor, step in batch:
             _clear_abandoned(store, sweeper, cursor.job, now)
-        claims = [pack_claim(cursor, step, [], now + 60) for cursor, step in batch]
+            assert step.run
+            step.run.foreign = is_foreign(cursor.job)
+            claims.append(pack_claim(cursor, step, None if step.run.foreign else [], now + 60))
         answers = store.runs.claim([cursor.job.id for cursor, _ in batch], claims, early=True)
-        for (_, step), answer in zip(batch, answers, strict=True):
-            if step.run and answer in ("offered", "held"):
+        for (cursor, step), answer in zip(batch, answers, strict=True):
+            if step.run and answer == "send":
+                outbox.send([(cursor.job, step.run)])
+            if step.run and answer in ("offered", "held", "send"):
                 yield step.run.id
 
 

@@ -24,24 +24,41 @@ class Sweeper:
     def sweep(self, now: float, steady_for: float) -> bool:
         """Look at one page of the runs whose time has come. Answers whether more may be waiting."""
         page = self._store.runs.to_review(now, _PAGE)
-        verdicts = [Verdict(id, 0, corrupt=True) for id, record in page.items() if not record]
-        records = [record for record in page.values() if record]
-        jobs = self._store.jobs.get_many([record.job_id for record in records]) if records else []
-        queues, offers = _Queues(self._outbox), []
-        for record, job in zip(records, jobs, strict=True):
-            if record.state == "running" and steady_for >= self._grace:
-                self.declare_lost(record, job)
-            elif record.state == "running":
-                verdicts.append(Verdict(record.id, 0, record.token, again=now + self._grace - steady_for))
-            elif verdict := _judge(record, job, queues, now):
+        queues, verdicts, to_act_on = _Queues(self._outbox), [], []
+        for id, record in page.items():
+            if verdict := self._judge(record, queues, now, steady_for) if record else Verdict(id, 0, corrupt=True):
                 verdicts.append(verdict)
+            elif record:
+                to_act_on.append(record)
+        jobs, offers = self._store.jobs.get_many([record.job_id for record in to_act_on]), []
+        for record, job in zip(to_act_on, jobs, strict=True):
+            if record.state == "running":
+                self.declare_lost(record, job)
             elif job and (offer := self._prepare(job, record)):
                 offers.append((job, offer))
+            elif not job and now - record.created > _WAIT_FOR_DEFINITION:
+                verdicts.append(Verdict(record.id, record.offer, state="lost", reason="its job is gone from Redis"))
             else:
-                verdicts.append(Verdict(record.id, record.offer, again=now + 30))
+                verdicts.append(Verdict(record.id, record.offer, again=now + 10))
         self._store.runs.review(verdicts)
         self._outbox.offer(offers)
         return len(page) == _PAGE
+
+    def _judge(self, record: Record, queues: "_Queues", now: float, steady_for: float) -> Verdict | None:
+        """None if a running attempt is lost, or if a waiting run should be offered."""
+        id, offer = record.id, record.offer
+        if record.finished:
+            return Verdict(id, offer)
+        if record.state == "running":
+            grace = self._grace - steady_for
+            return Verdict(id, offer, record.token, again=now + grace) if grace > 0 else None
+        if record.foreign and record.sent:
+            return Verdict(id, offer, state="sent", reason=SENT)
+        if record.expires and record.expires <= now and not (record.started or record.through):
+            return Verdict.expired(id, offer)
+        if record.sent and not queues.may_have_lost(record):
+            return Verdict(id, offer, again=now + min(max(now - record.sent, 5) * 2, 20))
+        return None
 
     def declare_lost(self, record: Record, job: Job | None) -> None:
         """Does nothing if the lease has been renewed."""
@@ -61,22 +78,6 @@ class Sweeper:
         except Exception:
             log.exception("Can't build the message of %s", job.name)
             return None
-
-
-def _judge(record: Record, job: Job | None, queues: "_Queues", now: float) -> Verdict | None:
-    """What becomes of a waiting run, or None if it should be offered."""
-    id, offer = record.id, record.offer
-    if record.finished:
-        return Verdict(id, offer)
-    if record.foreign and record.sent:
-        return Verdict(id, offer, state="sent", reason=SENT)
-    if record.expires and record.expires <= now and not (record.started or record.through):
-        return Verdict(id, offer, state="missed", reason="it had not started by its deadline")
-    if job is None and now - record.created > _WAIT_FOR_DEFINITION:
-        return Verdict(id, offer, state="lost", reason="its job's definition is gone from Redis")
-    if record.sent and not queues.may_have_lost(record):
-        return Verdict(id, offer, again=now + min(max((now - record.sent) / 2, 5), 30))
-    return None
 
 
 class _Queues:

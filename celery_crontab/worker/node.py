@@ -14,6 +14,8 @@ from celery.exceptions import Ignore, Retry
 
 from celery_crontab.edge.project import Project
 from celery_crontab.errors import CrontabError, RunFailed, Unavailable
+from celery_crontab.model.runs import derived_id
+from celery_crontab.model.text import printable
 from celery_crontab.store.nodes import Node
 from celery_crontab.usecases.control import Control
 from celery_crontab.usecases.executor import Executor
@@ -78,6 +80,14 @@ class WorkerNode:
         method = getattr(self._project.control, change)
         *types, _ = typing.get_type_hints(method).values()
         method(*msgspec.json.decode(arguments, type=tuple[*types]))  # type: ignore[valid-type]
+
+    def trigger(self, request: Any, name: str) -> None:
+        """The admin's "Run selected tasks". A stock DatabaseScheduler sends the same message, with Celery's mark."""
+        if request.get("celery_beat_task"):
+            advice = "start beat with -S celery_crontab.Scheduler"
+            log.warning("Ignored %s from a DatabaseScheduler; %s", printable(name), advice)
+        else:
+            self._project.control.trigger(name, derived_id("admin", request.id))
 
     @cached_property
     def _executor(self) -> Executor | Runners:

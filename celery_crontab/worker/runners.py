@@ -92,6 +92,7 @@ class Runners:
         self._project, self._worker, self._versions_fd, self._stdout = project, worker, versions_fd, stdout
         self._idle: list[tuple[float, _Runner]] = []
         self._busy: set[_Runner] = set()
+        self._closed = False
 
     def take(self, run: str, offer: int) -> Report | None:
         try:
@@ -118,11 +119,14 @@ class Runners:
 
     def close(self) -> None:
         """Attempts that are still running are ended by their wardens, and are lost."""
+        self._closed = True
         for runner in list(self._busy):
             runner.process.kill()
         self.retire_idle()
 
     def _ask(self, request: Take | RunUnrecorded) -> Report | None:
+        if self._closed:
+            raise SystemExit  # which quietly ends a thread that was about to retry
         runner = self._idle_runner() or _Runner(self._setup(), self._stdout)
         self._busy.add(runner)
         try:

@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-
 import subprocess
 import sys
 
@@ -168,6 +167,7 @@ def count(self, number):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, celery.app.base; old = {*sys.modules}; import celery_crontab.plugin; print(*{*sys.modules} - old)"
+    steps = ["import sys, celery.app.base", "old = {*sys.modules}", "import celery_crontab.plugin"]
+    code = "; ".join([*steps, "print(*sys.modules.keys() - old)"])
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"redis", "msgspec", "croniter", "django", "flower", "psutil"} & set(loaded)

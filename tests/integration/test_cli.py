@@ -122,12 +122,17 @@ def test_no_flags_runs_what_is_due_this_minute(offline_site):
 
 def test_no_flags_with_a_server_claims_slots_and_honours_pauses(site):
     site.crontab("* * * * * mark?fail=1  # celery: name=a retries=1 retry_delay=0\n* * * * * mark  # celery: name=b\n")
+    site.crontab((site.root / "crontab").read_text() + "* * * * * task:theirs\n")
     site.cli("pause", "b")
     early_in_a_minute(20)
-    assert re.fullmatch(THREE_LINES % "1 job", site.cli().stdout)
+    assert re.fullmatch(THREE_LINES % "2 jobs", site.cli().stdout)
     assert re.fullmatch(THREE_LINES % "0 jobs", site.cli().stdout)
     assert [(mark["job"], mark["attempt"]) for mark in site.marks()] == [("a", 1), ("a", 2)]
-    assert sorted((run["job"], run["state"]) for run in site.json("history")) == [("a", "succeeded"), ("b", "skipped")]
+    assert {run["job"]: run["state"] for run in site.json("history")} == {
+        "a": "succeeded",
+        "b": "skipped",
+        "theirs": "sent",
+    }
 
 
 def test_trigger_logs_retry_and_cancel(site):
@@ -147,7 +152,7 @@ def test_trigger_logs_retry_and_cancel(site):
 
     run = site.json("trigger", "slow")["id"]
     assert "skipped" in site.cli("trigger", "slow", status=1).stdout
-    follower = site.spawn("logs", "celery-crontab", "-A", "proj", "logs", run, "--follow").wait_for_log("first")
+    follower = site.spawn("logs", "celery-crontab", "-A", "proj", "logs", "slow", "--follow").wait_for_log("first")
     site.touch("go")
     assert follower.popen.wait(30) == 0 and follower.logs() == "first\nlast\n"
     assert "already ended" in site.cli("cancel", run, status=2).stderr

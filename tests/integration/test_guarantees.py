@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -111,19 +112,30 @@ def test_redis_is_away_for_a_minute_while_jobs_run(site, redis_server):
     assert_each_slot_ran_once(site, "tick")
 
 
-@pytest.mark.parametrize("victim", ["pool process", "main process", "process group", "machine", "threads pool"])
+def _is_sleep(process):
+    with suppress(psutil.Error):
+        return process.name() == "sleep"
+
+
+@pytest.mark.parametrize(
+    "victim", ["pool process", "main process", "process group", "machine", "by name", "threads pool"]
+)
 def test_a_killed_worker_loses_the_attempt_and_it_is_retried(site, victim):
     site.configure(crontab_lease=3)
-    site.crontab(
-        "@yearly echo $$ $PPID >> pids; test $CRONTAB_ATTEMPT = 2 || sleep 300  # celery: name=a retries=1 retry_delay=0"
-    )
+    command = "echo $$ $PPID | tee -a pids; test $CRONTAB_ATTEMPT = 2 || sleep 300"
+    site.crontab(f"@yearly {command}  # celery: name=a retries=1 retry_delay=0")
     worker, _ = site.worker(*["-P", "threads"] * (victim == "threads pool")), site.beat()
     handle = site.cron.trigger("a")
     shell, host = map(int, wait_for(lambda: site.lines("pids"))[0].split())
-    job = [psutil.Process(shell), *wait_for(psutil.Process(shell).children)]
+    job = [psutil.Process(shell), *wait_for(lambda: [c for c in psutil.Process(shell).children() if _is_sleep(c)])]
     worker.family()
     if victim == "pool process":
         os.kill(host, signal.SIGKILL)
+    elif victim == "by name":  # as pkill would pick them, which includes the warden
+        wait_for(lambda: handle.get().output)
+        for member in [member for member in reversed(worker.family()) if "celery" in " ".join(member.cmdline())]:
+            member.kill()
+        site.worker()
     else:
         {"process group": worker.send_to_group, "machine": worker.send_to_family}.get(victim, worker.send)(
             signal.SIGKILL

@@ -115,7 +115,7 @@ class Rig:
     def history(self, name):
         return [(run.state, run.slot.timestamp(), run.count) for run in reversed(list(self.cron.runs(name)))]
 
-    def keys(self):
+    def stored_keys(self):
         prefix = self.store.redis.prefix
         return {key.decode().removeprefix(prefix) for key in self.client.scan_iter(f"{prefix}*")}
 

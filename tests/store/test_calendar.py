@@ -56,7 +56,7 @@ def test_a_timed_pause_ends_by_itself_and_is_one_record(rig):
     rig.cron.pause("job", "3h30m")
     rig.run_to(at("04:00"), every=3600)
     assert rig.history("job") == [("skipped", at("01:00"), 3), ("queued", at("04:00"), 1)]
-    assert "paused" not in rig.keys()
+    assert "paused" not in rig.stored_keys()
 
 
 def test_a_pause_outlives_edits_and_a_week_out_of_the_file(rig, caplog):

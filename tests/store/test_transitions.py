@@ -120,7 +120,7 @@ class Transitions(RuleBasedStateMachine):
         rig.jump(rig.time + 31 * 86400)
         while rig.store.tidy():
             pass
-        assert rig.keys() <= {"meta", "taken"}
+        assert rig.stored_keys() <= {"meta", "taken"}
         assert rig.store.redis.call("HGET", "meta", "bytes") in (None, b"0")
         self.beats[1].close()
         rig.close()

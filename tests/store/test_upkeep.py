@@ -3,6 +3,7 @@
 import pytest
 
 from celery_crontab import ConfigurationError
+from celery_crontab.model.parser import parse_crontab
 from celery_crontab.usecases.health import check_health
 from tests.store.rig import at
 
@@ -113,3 +114,14 @@ def test_paging_survives_the_removal_of_its_place(rig):
     rig.store.jobs.remove([cursor.job.id for cursor in first[5:]])
     rest, _ = rig.store.jobs.due(at("01:00"), position)
     assert len({cursor.job.id for cursor in first + rest}) == len(first + rest) == 30
+
+
+def test_jobs_stored_for_the_command_line_do_not_pass_for_a_loaded_file(rig):
+    jobs = parse_crontab(JOBS.encode(), rig.root / "crontab", "UTC").jobs
+    rig.store.jobs.put_dormant(jobs)
+    rig.run_to(at("00:05"))
+    assert rig.beat.damaged and not rig.store.jobs.was_ever_loaded()
+    rig.load(JOBS)
+    rig.store.jobs.put_dormant(jobs)
+    rig.run_to(at("00:06"))
+    assert rig.work() == [at("00:06")] * 2

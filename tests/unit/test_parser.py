@@ -235,10 +235,10 @@ def test_an_ordinary_file_has_no_warnings(parse):
     assert find_warnings(file.checked(), NOW, [("e", "a")]) == []
 
 
-PIECES = """* */5 1-5 0 7 31 L 5L 15W 1#2 H H(1-2) H/0 ? , - / s mon jan 2030 99999999999 ² ٣ @every @daily @reboot 1h
+_PIECES = """* */5 1-5 0 7 31 L 5L 15W 1#2 H H(1-2) H/0 ? , - / s mon jan 2030 99999999999 ² ٣ @every @daily @reboot 1h
     news ?source= &limit= open index a.b:c task: ( ) [ ' " ` $( \\ % # celery: defaults: = name= tz= start= end=
-    retries= jitter= backoff= 2030-01-01 9999-12-31 CRON_TZ= ../ \0 \x85 \ufeff é root""".split(" ")
-words = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), min_size=1, max_size=3).map("".join)
+    retries= jitter= backoff= 2030-01-01 9999-12-31 CRON_TZ= ../ \0 \x85 \ufeff é root"""
+words = st.lists(st.sampled_from(_PIECES.split(" ")) | st.text(max_size=2), min_size=1, max_size=3).map("".join)
 openings = st.sampled_from(["", "* * * * * ", "0 0 1 ", "@daily ", "@daily true # celery: ", "# celery defaults: "])
 lines = st.builds(lambda opening, rest: opening + " ".join(rest), openings, st.lists(words, max_size=8))
 

@@ -7,9 +7,7 @@ if run.token ~= input.token then -- else the caller is asking again because the 
   if not (is_waiting(run) and run.offered and (run.offer or 0) == input.offer) then return {'taken'} end
   local queue = ':' .. (run.queue or '')
   call('HSET', TAKEN, (run.priority or 0) .. queue, run.offered, 'at' .. queue, clock[1])
-  if run.expires and not run.started and now > run.expires then
-    return {close(run, 'missed', 'it had not started by its deadline')}
-  end
+  if run.expires and not run.started and now > run.expires then return {'expired'} end
   run.state, run.reason, run.token = 'running', nil, input.token
   run.attempts, run.started, run.tries = (run.attempts or 0) + 1, run.started or now, run.tries or {}
   if #run.tries >= KEPT_TRIES then call('HDEL', OUTPUTS, run.id .. ':' .. table.remove(run.tries, 1).number) end

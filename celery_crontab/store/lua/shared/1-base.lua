@@ -1,4 +1,4 @@
--- Every script is the files of this folder, then its own file as the body of a function, then flush().
+-- A script is the files of this folder, as far as it needs them, then its own file as the body of a function, then flush().
 -- ARGV[1] describes the project and ARGV[2] is the script's named inputs, both as MessagePack.
 local prefix, channel, keep_runs, keep_failures, keep_for, max_runs, max_bytes = unpack(cmsgpack.unpack(ARGV[1]))
 local input = cmsgpack.unpack(ARGV[2])
@@ -37,6 +37,8 @@ local function load(id)
   local ok, run = pcall(cmsgpack.unpack, packed)
   return ok and type(run) == 'table' and run.id == id and run.job_id and run or nil
 end
+
+local function is_waiting(run) return run.state == 'queued' or run.state == 'retrying' end
 
 local function save(run)
   saved[run.id] = cmsgpack.pack(run)

@@ -2,8 +2,6 @@
 
 local FIRST_CHECK, HANDOVER = 5, 1
 
-local function is_waiting(run) return run.state == 'queued' or run.state == 'retrying' end
-
 local function watch_waiting(run, at)
   local can_expire = run.expires and not run.started and not run.through
   watch(run.id, can_expire and math.min(at, run.expires) or at)
