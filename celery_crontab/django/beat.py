@@ -11,7 +11,6 @@ from celery_crontab.django.database import DatabaseStep
 from celery_crontab.django.project import set_up
 from celery_crontab.edge.entries import BeatSchedule, EntrySource
 from celery_crontab.edge.project import Project
-from celery_crontab.edge.settings import in_django
 from celery_crontab.errors import Unavailable
 
 _PATIENCE = 2
@@ -21,8 +20,6 @@ def scheduler_parts(
     project: Project, configured: BeatSchedule
 ) -> tuple[list[EntrySource], dict[str, Callable[[], float]]]:
     """More sources of entries, and more steps by the name of their thread."""
-    if not in_django():
-        return [], {}
     set_up()
     if not apps.is_installed("django_celery_beat"):
         return [], {}
@@ -44,5 +41,5 @@ def scheduler_parts(
     thread.join(_PATIENCE)
     return [rows], {
         "periodic tasks": DatabaseStep("read the periodic tasks", rows.step),
-        "admin mirror": DatabaseStep("show the jobs in the admin", Mirror(project.store, lambda: rows.version).step),
+        "admin mirror": DatabaseStep("show the jobs in the admin", Mirror(project.store, rows.table_version).step),
     }

@@ -33,68 +33,60 @@ class _State(NamedTuple):
 
 
 class Mirror:
-    """Goes round all jobs, a batch at each step. `table_version` differs once the table may have been edited."""
+    """Goes round all jobs, in small pieces of work. One scheduler does so, of those that can read the table."""
 
     def __init__(self, store: Store, table_version: Callable[[], int]) -> None:
         self._store, self._table_version = store, table_version
         self._holder = secrets.token_hex(8)
         self._table = Table()
         self._read_version = self._clicks_version = 0
-        #: The jobs as the table shows them, and the versions that it showed before it was last read.
+        #: The jobs as the table shows them, and their versions in the last whole round.
         self._shown: dict[str, _State] = {}
         self._versions: dict[str, str] = {}
-        self._round: Iterator[float] = iter(())
-        self._resume_at = 0.0
+        self._work, self._resume_at = self._rounds(), 0.0
 
     def step(self) -> float:
-        now, version = self._store.now(), self._table_version()
-        if not _QUIET_FROM <= now % 1 < _QUIET_TO:
-            return (_QUIET_FROM - now) % 1
+        moment, version = self._store.now() % 1, self._table_version()
+        if not _QUIET_FROM <= moment < _QUIET_TO:
+            return (_QUIET_FROM - moment) % 1
+        stop = time.monotonic() + _QUIET_TO - moment
         try:
             if not (version and self._store.entries.hold("mirror", self._holder, _LEASE)):
                 self._start_over()
                 return 1
             if version != self._clicks_version:
                 apply_clicks(self._store)
-                self._clicks_version, self._resume_at = version, 0
-            if time.monotonic() >= self._resume_at:
-                pause = next(self._round, None)
-                if pause is None:
-                    self._round = self._go_round()
-                self._resume_at = time.monotonic() + (pause or 0)
+                self._clicks_version = version
+            while self._resume_at <= time.monotonic() < stop:
+                next(self._work)
         except Exception:
             self._start_over()
             raise
         return min(self._resume_at - time.monotonic(), 1)
 
     def _start_over(self) -> None:
-        self._round, self._table.stale = iter(()), True
+        self._work, self._table.stale = self._rounds(), True
 
-    def _go_round(self) -> Iterator[float]:
-        """Yields how long to pause."""
-        if self._table.stale or self._read_version != self._clicks_version:
-            apply_clicks(self._store)
-            self._table, self._shown, self._read_version = Table(), {}, self._clicks_version
-            for _ in self._table.read():
-                yield 0
-        began, seen = time.thread_time(), set[str]()
-        for batch in batches(self._store.jobs.all(), _BATCH):
-            # The file's job comes first of those that share a name.
-            self._show([new for new in batch if not new.job.once and _is_new(new.job.name, seen)])
-            yield 0
-        cost = time.thread_time() - began
-        if self._store.jobs.was_ever_loaded():  # or else Redis has lost its data, which is about to be rebuilt
-            gone = [row["id"] for job, row in self._table.rows.items() if job not in seen]
-            for keys in batches(self._table.strays + gone, _BATCH):
-                self._table.delete(keys)
-                yield 0
-        self._versions = {job: state.version for job, state in self._shown.items()}
-        yield min(max(cost / _LOAD, 1), 10)
+    def _rounds(self) -> Iterator[None]:
+        while True:
+            began = time.thread_time()
+            if self._table.stale or self._read_version != self._clicks_version:
+                apply_clicks(self._store)
+                self._table, self._shown, self._read_version = Table(), {}, self._clicks_version
+                yield from self._table.read()
+            seen: set[str] = set()
+            for batch in batches(self._store.jobs.all(), _BATCH):
+                # The file's job comes first of those that share a name.
+                yield from self._show([new for new in batch if not new.job.once and _is_new(new.job.name, seen)])
+            yield from self._remove_others(seen)
+            self._versions = {job: state.version for job, state in self._shown.items()}
+            self._resume_at = time.monotonic() + min(max((time.thread_time() - began) / _LOAD, 0.5), 10)
+            yield
 
-    def _show(self, jobs: list[Stored]) -> None:
+    def _show(self, jobs: list[Stored]) -> Iterator[None]:
         if not (ids := [job.id for job, _ in jobs]):
             return
-        now, pauses, lasts = self._store.now(), self._store.jobs.paused_until(ids), self._store.runs.last(ids)
+        pauses, lasts, now = self._store.jobs.paused_until(ids), self._store.runs.last(ids), self._store.now()
         new, changes = [], {}
         for (job, version), until, last in zip(jobs, pauses, lasts, strict=True):
             state = _State(version, until <= now, last.slot if last and last.state != "missed" else None)
@@ -105,8 +97,17 @@ class Mirror:
                 new.append(self._definition(job) | _standing(state))
             elif change := self._change(job, state, self._table.rows[job.name]):
                 changes[job.name] = change
+            yield
         if new or changes:
             self._table.write(new, changes)
+        yield
+
+    def _remove_others(self, jobs: set[str]) -> Iterator[None]:
+        if self._store.jobs.was_ever_loaded():  # or else Redis has lost its data, which is about to be rebuilt
+            gone = [row["id"] for job, row in self._table.rows.items() if job not in jobs]
+            for keys in batches(self._table.strays + gone, _BATCH):
+                self._table.delete(keys)
+                yield
 
     def _definition(self, job: Job) -> Row:
         name = self._table.name_for(job.name)

@@ -1,5 +1,6 @@
 """The admin's pages for periodic tasks, where they show a job."""
 
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.apps import AdminConfig
 from django.contrib.admin.sites import all_sites
 from django.utils.formats import localize
-from django.utils.timezone import template_localtime
+from django.utils.timezone import get_current_timezone
 from django_celery_beat.admin import PeriodicTaskAdmin
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
@@ -18,7 +19,7 @@ import celery_crontab
 from celery_crontab.django.marks import CLICKED, job_of
 from celery_crontab.errors import CrontabError
 
-_READ_ONLY = ("name", "scheduler", "crontab_next_run", "last_run_at", "crontab_last_outcome")
+_READ_ONLY = ("name", "scheduler", "crontab_next_run", "crontab_last_run")
 _ABOUT = "This is a crontab job. Enabled pauses and resumes it; everything else is changed where the job is defined."
 
 
@@ -93,15 +94,15 @@ class JobPages(admin.ModelAdmin):  # type: ignore[misc]
             view = _view(row)
         except CrontabError as error:
             return str(error)
-        return str(localize(template_localtime(view.next[0]))) if view.next else "Paused" if view.paused else "-"
+        return _shown(view.next[0]) if view.next else "Paused" if view.paused else "-"
 
-    @admin.display(description="Last outcome")  # type: ignore[untyped-decorator]
-    def crontab_last_outcome(self, row: Any) -> str:
+    @admin.display(description="Last run")  # type: ignore[untyped-decorator]
+    def crontab_last_run(self, row: Any) -> str:
         try:
             last = _view(row).last
         except CrontabError:
             return "-"
-        return f"{last.state} (run {last.id})" if last else "-"
+        return f"{_shown(last.slot)}: {last.state} (run {last.id})" if last else "-"
 
     def _apply_clicks(self, request: Any) -> None:
         from celery_crontab.django.pauses import apply_clicks
@@ -115,6 +116,10 @@ class JobPages(admin.ModelAdmin):  # type: ignore[misc]
 
 def _job(row: Any) -> str | None:
     return job_of(row.args) if isinstance(row, PeriodicTask) else None
+
+
+def _shown(moment: datetime) -> str:
+    return str(localize(moment.astimezone(get_current_timezone())))
 
 
 def _view(row: Any) -> "celery_crontab.JobView":

@@ -57,7 +57,8 @@ def like_a_request() -> Iterator[None]:
         yield
     finally:
         # An async job's queries run in this thread, with connections of its own. It may still be busy after a timeout.
-        SyncToAsync.single_thread_executor.submit(_let_go)
+        if (executor := SyncToAsync.single_thread_executor)._threads:
+            executor.submit(_let_go)
         _let_go()
 
 

@@ -19,6 +19,7 @@ log = logging.getLogger("celery_crontab")
 
 #: Between the queries of an idle scheduler.
 _POLL = 1.25
+_SILENCE = 5
 
 
 class Rows:
@@ -28,8 +29,7 @@ class Rows:
 
     def __init__(self, app: Any, configured: BeatSchedule) -> None:
         self._app, self._configured = app, configured
-        #: Goes up whenever the table may have changed.
-        self.version = 0
+        self._version = 0
         self._stamp: object = None
         self._poll_at = self._read_at = 0.0
         self._read: deque[dict[str, RowEntry]] = deque(maxlen=1)
@@ -49,6 +49,10 @@ class Rows:
         with self._lock:
             self._runs[entry.model.pk] = entry, self._runs.get(entry.model.pk, (entry, 0))[1] + 1
 
+    def table_version(self) -> int:
+        """Goes up whenever the table may have changed, and is 0 while the database doesn't answer."""
+        return self._version if time.monotonic() < self._poll_at + _SILENCE else 0
+
     def step(self) -> float:
         self._write()
         if (now := time.monotonic()) >= self._poll_at:
@@ -56,7 +60,7 @@ class Rows:
             if (stamp := PeriodicTasks.last_change()) != self._stamp or now >= self._read_at:
                 self._read_rows()
                 self._stamp, self._read_at = stamp, now + SCHEDULE_SYNC_MAX_INTERVAL
-                self.version += 1
+                self._version += 1
             self._poll_at = time.monotonic() + _POLL
         return _POLL / 5
 

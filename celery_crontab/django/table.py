@@ -14,7 +14,7 @@ from celery_crontab.model.text import digest
 
 Row = dict[str, Any]
 
-_PREFIX, _PAGE = "crontab: ", 250
+_PREFIX, _PAGE = "crontab: ", 500
 
 
 class Table:

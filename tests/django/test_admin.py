@@ -57,7 +57,7 @@ def test_a_job_is_shown_paused_and_run_from_the_admin(site, tmp_path):
         site.wait_for_notes("hand-made")
 
         invoices.get_by_role("link").click()
-        expect(page.locator(".field-crontab_last_outcome")).to_contain_text("succeeded")
+        expect(page.locator(".field-crontab_last_run")).to_contain_text("succeeded")
         expect(page.locator(".field-crontab_next_run")).to_contain_text("2:30 a.m.")
         expect(page.locator("fieldset").locator("input, select, textarea")).to_have_count(1)
         expect(page.locator(".deletelink")).to_have_count(0)
@@ -87,3 +87,30 @@ def test_a_job_is_shown_paused_and_run_from_the_admin(site, tmp_path):
         page.fill("#id_description", "still mine")
         page.click("[name=_save]")
         site.wait_for_row("hand-made", description="still mine")
+
+
+def test_the_projects_own_admin_class_is_kept_and_a_click_outlasts_an_outage_of_redis(site, redis_server):
+    site.write(
+        "shop/admin.py",
+        """
+        from django.contrib import admin
+        from django_celery_beat.admin import PeriodicTask, PeriodicTaskAdmin
+
+        admin.site.unregister(PeriodicTask)
+
+        @admin.register(PeriodicTask)
+        class OwnAdmin(PeriodicTaskAdmin):
+            list_display = ("name", "scheduler", "total_run_count")
+        """,
+    )
+    site.crontab("@yearly mark")
+    site.beat()
+    key = site.wait_for_row("crontab: mark")["id"]
+    redis_server.stop()
+    listing = site.shell('act("disable_tasks", "crontab: mark")')
+    assert "column-total_run_count" in listing and "@yearly (Europe/London)" in listing
+    assert "The change takes effect once a scheduler sees it" in listing
+    assert "The job mark was not run" in site.shell('act("run_tasks", "crontab: mark")')
+    assert "use Redis at" in site.shell(f"admin().get(TASKS + '{key}/change/').content.decode()")
+    redis_server.start()
+    wait_for(lambda: site.paused() == {"mark"})
