@@ -9,6 +9,7 @@ demo: .venv/demo
 
 test: check
 	sh bin/install-programs redis-server rabbitmq-server postgresql chromium
+	.venv/bin/python -m compileall -q celery_crontab
 	.venv/bin/pytest -n 4
 
 check: .venv/dev
@@ -23,6 +24,7 @@ chaos: .venv/dev
 
 bench: .venv/dev
 	sh bin/install-programs redis-server rabbitmq-server
+	.venv/bin/python -m compileall -q celery_crontab
 	.venv/bin/python -m benchmarks $(ARGS)
 
 .venv/demo: pyproject.toml | .venv

@@ -46,7 +46,9 @@ class Chaos:
         self.longest_freeze = (lease or 15) * 1.5
         self.names = [f"job{number}" for number in range(jobs)]
         self.lines = [
-            f"* * * * * * mark  # celery: name={name} retries=2 retry_delay=0.5 {POLICIES[number % len(POLICIES)]}"
+            # A few take long enough to be caught in the middle.
+            f"* * * * * * mark?nap={0.4 * (number < 4)}  # celery: name={name} retries=2 retry_delay=0.5 "
+            + POLICIES[number % len(POLICIES)]
             for number, name in enumerate(self.names)
         ]
         self.nodes, self.frozen, self.faults = [], {}, Counter()

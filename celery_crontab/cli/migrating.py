@@ -13,9 +13,10 @@ import click
 from celery_crontab.cli.display import print_json
 from celery_crontab.cli.reading import json_option
 from celery_crontab.cli.session import Session
+from celery_crontab.edge.settings import machine_zone
 from celery_crontab.errors import ConfigurationError, InvalidCrontab, InvalidInput
 from celery_crontab.model.parser import MAX_BYTES, CrontabFile, parse_crontab, read_bytes
-from celery_crontab.model.schedules import UNNAMED_ZONE, parse_zone
+from celery_crontab.model.schedules import parse_zone
 from celery_crontab.model.text import plural, printable, redact
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _from_file(session: Session, file: str | None, dialect: Any, zone: str | Non
         raise InvalidCrontab("standard input is larger than the limit of 32 MiB")
     if file and (file == "/etc/crontab" or Path(file).absolute().parent.name == "cron.d"):
         dialect = dialect or "system"
-    parse_zone(zone := zone or _machine_zone())
+    parse_zone(zone := zone or machine_zone())
     return import_crontab(content, dialect, Context(session.project.settings.path, zone, window))
 
 
@@ -99,15 +100,6 @@ def _from_app(session: Session, source: str, window: "Window") -> "Draft":
     entries = read_rows() if source == "django" else (read_redbeat if source == "redbeat" else read_beat_schedule)(app)
     context = Context(settings.path, beat_zone(app, settings.zone), window)
     return import_entries(_APP_SOURCES[source], entries, app, context)
-
-
-def _machine_zone() -> str:
-    from tzlocal import get_localzone_name
-
-    try:
-        return get_localzone_name() or UNNAMED_ZONE
-    except (LookupError, ValueError) as error:
-        raise ConfigurationError(f"can't tell this machine's time zone; give --tz: {error}") from None
 
 
 def _print_report(draft: "Draft") -> None:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from celery_crontab.cli.display import coloured, ending
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import UnknownJob, did_you_mean
+from celery_crontab.model.catchup import slot_this_minute
 from celery_crontab.model.jobs import FILE, Job
 from celery_crontab.model.parser import variables
 from celery_crontab.model.runs import Run
@@ -67,7 +68,7 @@ def run_due(session: Session) -> int:
             runs = list(local.claim_this_minute(project.outbox, now, is_foreign))
             outcomes = list(pool.map(lambda run: _run_recorded(store, runners, run), runs))
         else:
-            slots = [(job, slot) for job in jobs if (slot := local.slot_this_minute(job, now))]
+            slots = [(job, slot) for job in jobs if (slot := slot_this_minute(job, now))]
             slots.sort(key=lambda due: due[0].options.priority)
             outcomes = list(pool.map(lambda due: _run_unrecorded(session, runners, due[0], due[1], quiet=True), slots))
     zone = parse_zone(jobs[0].zone if jobs else session.file.zone)

@@ -12,8 +12,8 @@ from celery_crontab.model.diff import Shift
 from celery_crontab.model.fields import WEEKDAY, Unit, parse_field
 from celery_crontab.model.firings import Firings
 from celery_crontab.model.jobs import Job
-from celery_crontab.model.lines import _comment_start
-from celery_crontab.model.parser import _ENV_LINE, _is_user
+from celery_crontab.model.lines import comment_start
+from celery_crontab.model.parser import ENV_LINE, is_user
 from celery_crontab.model.schedules import REBOOT, Schedule, Untimed, field_texts, parse_schedule
 
 Dialect = Literal["crontab", "system", "supercronic"]
@@ -37,7 +37,7 @@ def import_crontab(content: bytes, dialect: Dialect | None, context: Context) ->
     lines = [(f"line {n}", line.lstrip("\ufeff").strip()) for n, line in enumerate(re.split(r"\r*\n|\r", text), 1)]
     dialect = dialect or ("system" if _has_user_column([line for _, line in lines if _is_job(line)]) else "crontab")
     if dialect == "supercronic":  # its variables apply to every job, wherever they stand
-        lines.sort(key=lambda numbered: not _ENV_LINE.match(numbered[1]))
+        lines.sort(key=lambda numbered: not ENV_LINE.match(numbered[1]))
     source, defaults = _SOURCES[dialect]
     draft = Draft(source, context.zone, defaults, [])
     for name, line in lines:
@@ -49,7 +49,7 @@ def import_crontab(content: bytes, dialect: Dialect | None, context: Context) ->
                     item.note(f"follows CRON_TZ, as in cronie; under Debian's cron it ran in {draft.zone}")
             else:
                 context.read(line)
-                if dialect != "supercronic" and (variable := _ENV_LINE.match(line)) and variable[2] == "CRON_TZ":
+                if dialect != "supercronic" and (variable := ENV_LINE.match(line)) and variable[2] == "CRON_TZ":
                     context = context._replace(zone=variable[3].strip("'\"") or draft.zone)
         except InvalidInput as error:
             item.notes.clear()
@@ -60,12 +60,12 @@ def import_crontab(content: bytes, dialect: Dialect | None, context: Context) ->
 
 
 def _is_job(line: str) -> bool:
-    return bool(line) and not line.startswith("#") and not _ENV_LINE.match(line)
+    return bool(line) and not line.startswith("#") and not ENV_LINE.match(line)
 
 
 def _has_user_column(jobs: list[str]) -> bool:
     rests = [_USER_AND_COMMAND.match(rest) for line in jobs if (rest := _cut(line, _cron_field_count(line))[1])]
-    return all(rests) and any(_is_user(rest[1]) for rest in rests if rest)
+    return all(rests) and any(is_user(rest[1]) for rest in rests if rest)
 
 
 def _cron_field_count(line: str) -> int:
@@ -84,7 +84,7 @@ def _import_job(item: Item, dialect: Dialect, context: Context) -> None:
             raise Inexpressible("a system crontab's line needs a user and then a command; try --from crontab")
         user, rest = columns.groups()
         item.note(f"ran as {user}, and now runs as the worker's user")
-    elif (columns := _USER_AND_COMMAND.match(rest)) and _is_user(columns[1]):
+    elif (columns := _USER_AND_COMMAND.match(rest)) and is_user(columns[1]):
         raise Inexpressible(f"{columns[1]} is a user: give --from system, or the path of the program of that name")
     command, stdin, comment = _split_command(rest, percent_is_input=dialect != "supercronic")
     if not command:
@@ -128,7 +128,7 @@ def _supercronic_schedule(line: str) -> tuple[str, str]:
 
 def _split_command(text: str, percent_is_input: bool) -> tuple[str, list[str], str]:
     """What the shell runs, the lines that cron gives it as standard input, and a comment."""
-    end = _comment_start(text, 0)
+    end = comment_start(text, 0)
     if not percent_is_input:
         return text[:end].rstrip(), [], text[end:]
     pieces = _UP_TO_PERCENT.findall(text)
@@ -136,7 +136,7 @@ def _split_command(text: str, percent_is_input: bool) -> tuple[str, list[str], s
         return text[:end].rstrip().replace("\\%", "%"), [], text[end:]
     command, *stdin = (piece.replace("\\%", "%") for piece in pieces)
     try:
-        _comment_start(f"{command} # celery:", 0)  # which objects to a quote or a bracket that is still open
+        comment_start(f"{command} # celery:", 0)  # which objects to a quote or a bracket that is still open
     except InvalidInput:
         raise Inexpressible(r"cron ends a command at its first bare %, which breaks this one; write \%") from None
     return command.rstrip(), stdin if stdin[-1] else stdin[:-1], ""

@@ -45,6 +45,15 @@ def step_to(job: Job, cursor: int, slot: int) -> Step:
     return Step(missed, slot_record(job, slot), timetable.next_after(slot))
 
 
+def slot_this_minute(job: Job, now: float) -> int | None:
+    """The job's latest slot in this minute so far, or else its first still to come in it."""
+    minute = int(now // 60 * 60)
+    first = job.timetable.next_after(minute - 1)
+    if first is None or first >= minute + 60:
+        return None
+    return job.timetable.latest(first, now) if first <= now else first
+
+
 def slot_record(job: Job, slot: int) -> Record:
     return new_record(job, slot, run_id=derived_id(job.id, slot))
 

@@ -13,7 +13,7 @@ from celery_crontab.model.firings import Firings, Window
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import carry_over
 from celery_crontab.model.options import Options
-from celery_crontab.model.parser import CrontabFile, _Parser, variables
+from celery_crontab.model.parser import CrontabFile, Parser, variables
 from celery_crontab.model.schedules import Schedule, Untimed
 from celery_crontab.model.scripts import is_script_name, script_name
 from celery_crontab.model.text import format_duration, plural, redact
@@ -128,7 +128,7 @@ def parse_former(content: bytes, path: Path, zone: str) -> CrontabFile:
     return _FormerParser(CrontabFile(path, zone)).parse(content)
 
 
-class _FormerParser(_Parser):
+class _FormerParser(Parser):
     def _read_command(self, text: str) -> Command:
         try:
             return super()._read_command(text)

@@ -33,7 +33,7 @@ def split_line(line: str, scripts: Scripts) -> JobLine:
     words = [word for word, _ in zip(_WORD.finditer(line), range(8), strict=False)]
     fields = words[: _field_count([word[0] for word in words], scripts)]
     start = words[len(fields)].start() if len(words) > len(fields) else len(line)
-    end = _comment_start(line, start)
+    end = comment_start(line, start)
     mark = _OPTIONS_MARK.search(line, end)
     options_start = mark.end() if mark else len(line)
     return JobLine(
@@ -55,7 +55,7 @@ def _field_count(words: list[str], scripts: Scripts) -> int:
     return 7 if len(words) > 6 and _YEAR_FIELD.fullmatch(words[6]) else 6
 
 
-def _comment_start(line: str, start: int) -> int:
+def comment_start(line: str, start: int) -> int:
     """Where the shell would see a comment begin, or the end of the line."""
     if "#" not in line:
         return len(line)

@@ -24,7 +24,7 @@ MAX_JOBS = 200_000
 MAX_LINE_BYTES = 64 * 1024
 MAX_ERRORS = 200
 
-_ENV_LINE = re.compile(r"""\s*(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
+ENV_LINE = re.compile(r"""\s*(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
 _DEFAULTS = re.compile(r"\s*#\s*celery\s+defaults?\s*:", re.IGNORECASE)
 _STRAY_OPTIONS = re.compile(r"\s*#\s*celery\s*:\s*\w+=", re.IGNORECASE)
 _SECRET_VALUE = re.compile(r"((?:^\s*(?:export\s+)?[\"']?[\w.-]+[\"']?\s*|\b(?:ping|notify))=).*")
@@ -95,10 +95,10 @@ def read_crontab(path: Path, zone: str) -> CrontabFile:
 
 def parse_crontab(content: bytes, path: Path, zone: str) -> CrontabFile:
     """The jobs of the lines that parse, and an error for each line that doesn't. `zone` is the default one."""
-    return _Parser(CrontabFile(path, zone)).parse(content)
+    return Parser(CrontabFile(path, zone)).parse(content)
 
 
-class _Parser:
+class Parser:
     def __init__(self, file: CrontabFile) -> None:
         self.file = file
         self.scripts = Scripts(file.path.parent)
@@ -140,7 +140,7 @@ class _Parser:
             raise InvalidInput("the line is longer than the limit of 64 KiB")
         if line.lstrip().startswith("#"):
             self._read_comment(line)
-        elif match := _ENV_LINE.match(line):
+        elif match := ENV_LINE.match(line):
             self._read_variable(match[2], match[3].strip(), match.start(3))
         elif line.lstrip().startswith("export "):
             raise InvalidInput("a crontab sets a variable as NAME=value, without export")
@@ -232,7 +232,7 @@ class _Parser:
             raise InvalidTarget("the schedule has no command after it")
         command = parse_command(text, self.scripts)
         first, *rest = text.split(maxsplit=1)
-        if command.kind == "shell" and rest and _is_user(first):
+        if command.kind == "shell" and rest and is_user(first):
             raise InvalidTarget(
                 f"{first} is a user, as in a system crontab, but a project's crontab has no user column; "
                 "remove it, or convert the file with `celery-crontab import`"
@@ -243,7 +243,7 @@ class _Parser:
 def _line_past_job_limit(lines: list[str]) -> int | None:
     if len(lines) <= MAX_JOBS:
         return None
-    jobs = (n for n, line in enumerate(lines, 1) if line and line.lstrip()[:1] not in "#" and not _ENV_LINE.match(line))
+    jobs = (n for n, line in enumerate(lines, 1) if line and line.lstrip()[:1] not in "#" and not ENV_LINE.match(line))
     return next((number for count, number in enumerate(jobs) if count == MAX_JOBS), None)
 
 
@@ -253,7 +253,7 @@ def _require_text(text: str, start: int = 0) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _is_user(word: str) -> bool:
+def is_user(word: str) -> bool:
     if word == "root":
         return True
     if "/" in word:

@@ -97,6 +97,8 @@ class Dispatcher:
                 return
 
     def _take_pulse(self) -> Pulse:
+        if self._pulse is None:
+            self._store.redis.preload("claim")
         self._pulse = pulse = self._store.nodes.pulse(self._describe())
         self._clock.set(pulse.now)
         if pulse.damaged:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from celery_crontab.model.catchup import step_to
+from celery_crontab.model.catchup import slot_this_minute, step_to
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.runs import Attempt, Outcome, Record, new_record
 from celery_crontab.store import Store
@@ -61,15 +61,6 @@ def see_through(store: Store, executors: Executors, run: str) -> Record | None:
         elif (after := store.runs.get(run)) and after.attempts == record.attempts:
             return after  # no process can be started for it here
     return record
-
-
-def slot_this_minute(job: Job, now: float) -> int | None:
-    """The job's latest slot in this minute so far, or else its first still to come in it."""
-    minute = int(now // 60 * 60)
-    first = job.timetable.next_after(minute - 1)
-    if first is None or first >= minute + 60:
-        return None
-    return job.timetable.latest(first, now) if first <= now else first
 
 
 def claim_this_minute(outbox: Outbox, now: float, is_foreign: Callable[[Job], bool]) -> Iterator[str]:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from celery_crontab.errors import UnknownJob
+from celery_crontab.model.catchup import slot_this_minute
 from celery_crontab.model.english import describe
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import carry_over
@@ -20,7 +21,6 @@ from celery_crontab.model.text import LONGEST_DURATION, redact
 from celery_crontab.store import Store
 from celery_crontab.store.connection import batches
 from celery_crontab.usecases.control import find_job
-from celery_crontab.usecases.local import slot_this_minute
 
 
 class JobView(Struct, frozen=True, gc=False):

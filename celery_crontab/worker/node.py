@@ -1,5 +1,6 @@
 """What the package adds to a running Celery worker."""
 
+import gc
 import logging
 import os
 import threading
@@ -27,6 +28,8 @@ from celery_crontab.worker.runners import Runners
 log = logging.getLogger("celery_crontab")
 
 _REPORT_EVERY, _DECLARE_EVERY = 2, 30
+#: Celery leaves about 200 kB in reference cycles for each failure, which Python would let grow past 100 MB.
+_FAILURES_TO_A_COLLECTION = 40
 
 
 class WorkerNode:
@@ -43,6 +46,7 @@ class WorkerNode:
         self._stop = threading.Event()
         self._next_report = self._next_declaration = 0.0
         self._consumer: Any = None
+        self._failures = 0
 
     def start(self, consumer: Any) -> None:
         if self._project.settings.redis_url and self._consumer is None:
@@ -65,13 +69,16 @@ class WorkerNode:
         outcome = report.outcome
         if outcome.state == "succeeded":
             return
-        failure, name = RunFailed(outcome.reason), request.shadow or "The job"
+        self._failures += 1
+        if self._failures % _FAILURES_TO_A_COLLECTION == 0:
+            gc.collect()
+        name = request.shadow or "The job"
         level = logging.WARNING if self._project.settings.echo == "off" else logging.INFO  # else a console says it
         if report.retry_in is not None:
             log.log(level, "%s will be retried in %gs: %s", name, round(report.retry_in, 1), outcome.reason)
-            raise Retry(exc=failure, when=report.retry_in)
+            raise Retry(exc=RunFailed(outcome.reason), when=report.retry_in)
         log.log(level, "%s ended as %s: %s (run %s)", name, outcome.state, outcome.reason, run)
-        raise failure
+        raise RunFailed(outcome.reason)
 
     def change(self, change: str, arguments: str) -> None:
         """A change that was asked for with `queued=True`. Nothing is signed here: the caller did that, or didn't."""

@@ -25,8 +25,9 @@ MARK = """
         with open("marks", "a") as marks:
             marks.write(json.dumps(line | dict(at=time.time(), pid=os.getpid())) + "\\n")
 
-    def go(run, gate: str = "", fail: int = 0, tag: str = ""):
+    def go(run, gate: str = "", fail: int = 0, tag: str = "", nap: float = 0):
         note(run, "start")
+        time.sleep(nap)
         while gate and not os.path.exists(gate):
             time.sleep(0.02)
         if run.attempt <= fail:

@@ -50,7 +50,7 @@ def test_kinds_and_names(job, command, kind, name):
         ("echo '# celery: retries=1'", "echo '# celery: retries=1'", 0),
         ('echo "$(echo "a #b")" ${x:- #} a#b $# # celery: retries=2', 'echo "$(echo "a #b")" ${x:- #} a#b $#', 2),
         (r"echo 'a\' \# # it's late # celery: retries=3  # why not", r"echo 'a\' \#", 3),
-        ("echo \"it's\"\t#Celery:retries=4,", 'echo "it\'s"', 4),
+        ('echo "it\'s"\t#Celery:retries=4,', 'echo "it\'s"', 4),
     ],
 )
 def test_where_a_command_ends(job, written, runs, retries):

@@ -58,7 +58,7 @@ def test_hashed_fields_are_stable_spread_and_in_range():
     minutes = [int(slots("H(0-29) 3 * * *", count=1, seed=f"job{n}")[0][14:16]) for n in range(300)]
     assert set(minutes) == set(range(30))
     # Fixed, since a change of the hash would move every hashed job.
-    assert slots("H/15 3 * * *", seed="report") == [f"2027-01-01T03:{m}:00+00:00" for m in ('13', '28', '43', '58')]
+    assert slots("H/15 3 * * *", seed="report") == [f"2027-01-01T03:{m}:00+00:00" for m in ("13", "28", "43", "58")]
     assert slots("@hourly", seed="report") == slots("0 * * * *")
 
 

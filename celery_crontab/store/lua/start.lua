@@ -13,6 +13,7 @@ if run.token ~= input.token then -- else the caller is asking again because the 
   if #run.tries >= KEPT_TRIES then call('HDEL', OUTPUTS, run.id .. ':' .. table.remove(run.tries, 1).number) end
   run.tries[#run.tries + 1] = {number = run.attempts, worker = input.worker, started = now}
   announce(run)
+  if run.reported and run.attempts == 1 and not run.refused_since then post({run = outline(run), ping = 'start'}) end
 else
   save(run)
 end

@@ -44,6 +44,14 @@ local function save(run)
   saved[run.id] = cmsgpack.pack(run)
 end
 
+-- Save a change of state, and tell those who listen.
+local listeners
+local function announce(run)
+  save(run)
+  listeners = listeners or redis.call('PUBSUB', 'NUMSUB', channel .. 'events')[2]
+  if listeners > 0 then redis.call('PUBLISH', channel .. 'events', saved[run.id]) end
+end
+
 -- Have a scheduler look at an unfinished run at this time.
 local function watch(id, at)
   watched[id] = at

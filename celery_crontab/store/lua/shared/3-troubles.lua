@@ -1,16 +1,4 @@
--- Every change of a run passes through announce(), which also queues its alerts in the same atomic step.
 local HOUR, REMIND_AFTER, FLAPPING = 3600, 6 * 3600, 3
-local MAX_EVENTS = 20000
-
--- With no scheduler to empty the outbox it fills. Notices, which are rarer than pings and mail, have more room.
-local function post(event)
-  event.at = now
-  local outbox = prefix .. 'alerts:outbox'
-  if call('RPUSH', outbox, cmsgpack.pack(event)) > MAX_EVENTS * (event.notice and 2 or 1) then
-    call('RPOP', outbox)
-    call('HINCRBY', META, 'alerts_dropped', 1)
-  end
-end
 
 -- Whether crontab_notify is set, so that every job's troubles count.
 local all_told
@@ -47,14 +35,6 @@ local function judge(subject, trouble)
   return notice
 end
 
--- As much of a run as an alert needs, since history may forget it first.
-local function outline(run)
-  return {
-    id = run.id, job_id = run.job_id, job = run.job, zone = run.zone, slot = run.slot, state = run.state,
-    reason = run.reason, attempts = run.attempts, count = run.count,
-  }
-end
-
 local function has_printed(run)
   for _, try in ipairs(run.tries or {}) do
     if call('HEXISTS', OUTPUTS, run.id .. ':' .. try.number) == 1 then return true end
@@ -77,15 +57,7 @@ local function report_end(run)
   if notice or ping then post({run = outline(run), notice = notice, ping = ping, mail = ping and has_printed(run)}) end
 end
 
--- Save a change of state, and tell those who listen.
-local listeners
-local function announce(run)
-  save(run)
-  listeners = listeners or redis.call('PUBSUB', 'NUMSUB', channel .. 'events')[2]
-  if listeners > 0 then redis.call('PUBLISH', channel .. 'events', saved[run.id]) end
-  if run.finished and (run.reported or tells_all()) then
-    if run.state == 'skipped' then report_skip(run) else report_end(run) end
-  elseif run.reported and run.state == 'running' and run.attempts == 1 and not run.refused_since then
-    post({run = outline(run), ping = 'start'})
-  end
+local function report(run)
+  if not (run.reported or tells_all()) then return end
+  if run.state == 'skipped' then report_skip(run) else report_end(run) end
 end

@@ -53,6 +53,7 @@ local function archive(run, output_size)
   run.size = 400 + #(run.reason or '') + #(run.result or '') + (output_size or 0)
   if run.once then run.size = run.size + call('HSTRLEN', RETIRED, run.job_id) end
   announce(run)
+  report(run)
   call('ZADD', FINISHED, now, run.id)
   local bytes = call('HINCRBY', META, 'bytes', run.size)
   if not run.once then
@@ -75,6 +76,7 @@ local function extend(stretch, run)
   stretch.count = (stretch.count or 1) + (run.count or 1)
   stretch.through, stretch.to = run.through or run.slot, run.to
   announce(stretch)
+  if stretch.finished then report(stretch) end
   return true
 end
 

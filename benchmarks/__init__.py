@@ -1,0 +1,1 @@
+"""Real processes with default settings, beside their peers. docs/performance.md gives the method."""

@@ -1,0 +1,34 @@
+"""`make bench`, or some of it: `make bench ARGS="burst throughput"`. The soak runs only when it is named."""
+
+import argparse
+import os
+import platform
+
+from benchmarks import api, commands, latency, scale, sending, soak, workers
+
+BENCHMARKS = {
+    "burst": sending.burst,
+    "rabbitmq": sending.rabbitmq,
+    "start": sending.start,
+    "huge": scale.huge_burst,
+    "mixed": scale.mixed,
+    "idle": scale.idle,
+    "throughput": workers.throughput,
+    "drain": workers.drain,
+    "latency": latency.shell_start,
+    "api": api.run_time_jobs,
+    "enqueue": api.enqueue_latency,
+    "commands": commands.reads,
+    "help": commands.celery_help,
+    "soak": soak.soak,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+names = parser.parse_args().names or [name for name in BENCHMARKS if name != "soak"]
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"unknown benchmark {min(unknown)}")
+print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+for name in names:
+    print(f"\n{name}", flush=True)
+    BENCHMARKS[name]()

@@ -1,0 +1,43 @@
+"""From the due instant to the start of a shell job, beside cronstable, a cron daemon with no broker."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from statistics import median
+
+from benchmarks.stage import DEFAULT_LOGGING, ms, say, stage, start_worker
+from tests.harness import wait_for
+
+SLOTS = 20
+
+
+def _command(site):
+    return f"date +%s.%N >> {site.root}/started"
+
+
+def _lateness(site, jobs):
+    """The median, over the slots after the first few, of when the slot's last job started."""
+    wait_for(lambda: len(site.lines("started")) >= (SLOTS + 4) * jobs, 120, every=0.97)
+    by_slot = defaultdict(list)
+    for instant in map(float, site.lines("started")):
+        by_slot[round(instant)].append(instant - round(instant))
+    return median(max(starts) for starts in list(by_slot.values())[3:-1])
+
+
+def shell_start():
+    with tempfile.TemporaryDirectory() as environment:  # its own, since it wants other versions of some libraries
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([f"{environment}/bin/pip", "install", "cronstable"], check=True, capture_output=True)
+        for jobs in 1, 10:
+            with stage() as site:
+                site.crontab("".join(f"* * * * * * {_command(site)} # celery: name=j{n}\n" for n in range(jobs)))
+                start_worker(site), site.beat(**DEFAULT_LOGGING)
+                own = _lateness(site, jobs)
+            with stage() as site:
+                job = '  - name: j{}\n    command: {}\n    schedule: "* * * * * * *"\n'
+                config = "jobs:\n" + "".join(job.format(n, json.dumps(_command(site))) for n in range(jobs))
+                site.spawn("cronstable", f"{environment}/bin/cronstable", "-c", site.write("jobs.yaml", config))
+                theirs = _lateness(site, jobs)
+            say(f"due instant to the start of {jobs} shell", f"{ms(own)}; cronstable {ms(theirs)}")

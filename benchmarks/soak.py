@@ -1,0 +1,20 @@
+"""Twenty minutes of 100 one-second jobs. Their history is full after the first two."""
+
+import time
+
+from benchmarks.stage import DEFAULT_LOGGING, megabytes, say, stage, start_worker
+
+
+def soak(minutes=20):
+    with stage() as site:
+        commands = ["noop"] * 8 + ["echo $CRONTAB_RUN_ID", "false"]
+        site.crontab("".join(f"* * * * * * {commands[n % 10]}  # celery: name=j{n}\n" for n in range(100)))
+        worker, beat = start_worker(site), site.beat(**DEFAULT_LOGGING)
+        began = time.time()
+        for minute in range(2, minutes + 1, 2):
+            time.sleep(began + minute * 60 - time.time())
+            workers = sum(megabytes(member) for member in worker.family() if member.name() == "celery")
+            redis = site.redis.client.info("memory")["used_memory"] / 1e6
+            kept = site.store.redis.call("HLEN", "runs")
+            figures = f"beat {megabytes(beat):.1f} MB, worker {workers:.1f} MB, Redis {redis:.2f} MB, {kept:,} runs"
+            say(f"minute {minute}", figures)
