@@ -24,14 +24,14 @@ POLICIES = ["", "", "", "overlap=queue", "overlap=allow", "catchup=all", "catchu
 # Breaks the product on purpose, to show that the check notices: the cursor's compare-and-set always succeeds.
 WITHOUT_CLAIM = """
     import functools, hashlib
-    from celery_crontab.store import connection
+    from celery_crontab.store import lua
 
     @functools.cache
-    def broken(name, real=connection._script):
+    def broken(name, real=lua.script):
         source = real(name)[1].replace("cursor ~= due", "false")
         return hashlib.sha1(source.encode()).hexdigest(), source
 
-    connection._script = broken
+    lua.script = broken
 """
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from kombu.exceptions import OperationalError
 
-from celery_crontab.edge.capture import Capture
 from celery_crontab.edge.framework import CeleryFramework
+from celery_crontab.edge.kombu_internals import Capture
 from celery_crontab.edge.settings import Settings
 from celery_crontab.errors import Unavailable
 from celery_crontab.model.jobs import Job
-from celery_crontab.model.runs import Record
+from celery_crontab.model.runs import Record, iso_slot
 from celery_crontab.model.text import redact
 from celery_crontab.store import Store
 from celery_crontab.store.runs import Commands
@@ -121,7 +121,7 @@ class Publisher:
             (record.id, record.offer),
             router=_ALREADY_ROUTED,
             shadow=job.name,
-            argsrepr=f"({job.local(record.slot).isoformat(timespec='seconds')!r},)",
+            argsrepr=f"({iso_slot(record.slot, job.zone)!r},)",
             kwargsrepr="{}",
             retries=record.attempts,
             ignore_result=True,

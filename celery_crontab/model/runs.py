@@ -1,7 +1,9 @@
 """Runs: what became of a slot or a trigger."""
 
+import math
 import secrets
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -112,6 +114,11 @@ class Record(Struct, omit_defaults=True, gc=False):
         return self.state in ("queued", "retrying")
 
     @property
+    def expiry(self) -> float:
+        """When its deadline passes. A stretch has none until it is split, and a run that has started has met it."""
+        return self.expires if self.expires and not (self.started or self.through) else math.inf
+
+    @property
     def counted_attempts(self) -> int:
         """The attempts that count against the `retries` option."""
         return self.attempts - self.own_retries
@@ -132,6 +139,11 @@ def new_record(job: Job, slot: float, origin: Origin = "schedule", run_id: str |
         reported=bool(job.options.ping or job.options.notify or job.mailto),
         expires=slot + job.delay + deadline if deadline and origin not in ("backfill", "retry") else None,
     )
+
+
+@lru_cache(maxsize=256)
+def iso_slot(slot: float, zone: str) -> str:
+    return datetime.fromtimestamp(slot, parse_zone(zone)).isoformat(timespec="seconds")
 
 
 def derived_id(*parts: object) -> str:

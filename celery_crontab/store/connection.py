@@ -1,16 +1,13 @@
 """A project's place in Redis, and the Lua scripts that act on it."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from hashlib import sha1
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from celery_crontab.errors import ConfigurationError
+from celery_crontab.store import lua
 
 if TYPE_CHECKING:
     from celery_crontab.store.client import Subscription
@@ -57,10 +54,10 @@ class Connection:
         return self.execute_many([command])[0]
 
     def script(self, script: str, /, *raw: bytes, **inputs: Any) -> Any:
-        return self._client.evaluate(*_script(script), self._project, _pack(inputs), *raw)
+        return self._client.evaluate(*lua.script(script), self._project, _pack(inputs), *raw)
 
     def preload(self, script: str) -> None:
-        self.execute("SCRIPT", "LOAD", _script(script)[1])
+        self.execute("SCRIPT", "LOAD", lua.script(script)[1])
 
     def words(self, script: str, /, *raw: bytes, **inputs: Any) -> list[str]:
         answer: bytes = self.script(script, *raw, **inputs)
@@ -114,16 +111,3 @@ def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
 
 def is_redis_url(url: object) -> bool:
     return isinstance(url, str) and url.partition("://")[0] in _SCHEMES
-
-
-@cache
-def _script(name: str) -> tuple[str, str]:
-    """Its digest and source. Defining a shared function costs each call, so only the files that it needs are in it."""
-    folder = Path(__file__).with_name("lua")
-    body = (folder / f"{name}.lua").read_text()
-    shared = [part.read_text() for part in sorted((folder / "shared").glob("*.lua"))]
-    used = set(re.findall(r"\w+", re.sub("--.*", "", body)))
-    while len(shared) > 1 and used.isdisjoint(re.findall(r"^local (?:function )?(\w+)", shared[-1], re.MULTILINE)):
-        shared.pop()
-    source = "\n".join([*shared, "local function main()", body, "end", "return flush(main())"])
-    return sha1(source.encode(), usedforsecurity=False).hexdigest(), source

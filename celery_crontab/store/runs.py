@@ -32,8 +32,6 @@ class Verdict(Struct, omit_defaults=True):
 
     id: str
     offer: int
-    token: str | None = None
-    again: float | None = None
     state: State | None = None
     reason: str | None = None
     corrupt: bool = False
@@ -86,6 +84,10 @@ class RunStore:
     def review(self, verdicts: list[Verdict]) -> None:
         if verdicts:
             self._redis.script("review", verdicts=verdicts)
+
+    def postpone(self, times: dict[str, float], seen: float) -> None:
+        if times:
+            self._redis.script("postpone", ids=list(times), times=list(times.values()), seen=seen)
 
     def start(self, run: str, offer: int, token: str, worker: str, lease: float) -> Started | None:
         """None if this offer has been taken or withdrawn. Safe to repeat with the same token."""

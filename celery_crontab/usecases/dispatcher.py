@@ -50,6 +50,8 @@ class Dispatcher:
             self._commit(now)
         elif planner.first_built <= now:
             self._commit(now)
+            if min(planner.first_built, planner.first_unbuilt) > now + _IDLE_PULSE:
+                time.sleep(_SLICE)  # on a small machine, the workers can use this core to start those runs
         elif self._committed:
             self._follow_up(*self._committed.popleft())
         elif self._next_pulse <= now < planner.first_built - _SLICE or self._next_pulse <= now - _BUSY_PULSE:

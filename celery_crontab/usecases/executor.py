@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ from celery_crontab.execution.host import Host
 from celery_crontab.execution.invoker import Invoker
 from celery_crontab.execution.warden import Note
 from celery_crontab.model.jobs import Job
-from celery_crontab.model.runs import FAILURES, Outcome, Record
+from celery_crontab.model.runs import FAILURES, Outcome, Record, iso_slot
 from celery_crontab.model.text import printable, redact
 from celery_crontab.store import Store
 from celery_crontab.usecases.trust import Refused, Trust
@@ -125,7 +124,7 @@ def attempt_variables(job: Job, record: Record, variables: Mapping[str, str]) ->
     return {
         **variables,
         "CRONTAB_JOB": job.name,
-        "CRONTAB_SLOT": datetime.fromtimestamp(record.slot, job.tzinfo).isoformat(timespec="seconds"),
+        "CRONTAB_SLOT": iso_slot(record.slot, job.zone),
         "CRONTAB_RUN_ID": record.id,
         "CRONTAB_ATTEMPT": str(record.attempts),
     }

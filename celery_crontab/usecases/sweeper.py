@@ -24,10 +24,12 @@ class Sweeper:
     def sweep(self, now: float, steady_for: float) -> bool:
         """Look at one page of the runs whose time has come. Answers whether more may be waiting."""
         page = self._store.runs.to_review(now, _PAGE)
-        queues, verdicts, to_act_on = _Queues(self._outbox), [], []
+        queues, verdicts, later, to_act_on = _Queues(self._outbox), [], {}, []
         for id, record in page.items():
-            if verdict := self._judge(record, queues, now, steady_for) if record else Verdict(id, 0, corrupt=True):
+            if verdict := _ending(record, now) if record else Verdict(id, 0, corrupt=True):
                 verdicts.append(verdict)
+            elif record and (pause := self._can_wait(record, queues, now, steady_for)) > 0:
+                later[id] = min(now + pause, record.expiry)
             elif record:
                 to_act_on.append(record)
         jobs, offers = self._store.jobs.get_many([record.job_id for record in to_act_on]), []
@@ -39,26 +41,19 @@ class Sweeper:
             elif not job and now - record.created > _WAIT_FOR_DEFINITION:
                 verdicts.append(Verdict(record.id, record.offer, state="lost", reason="its job is gone from Redis"))
             else:
-                verdicts.append(Verdict(record.id, record.offer, again=now + 10))
+                later[record.id] = now + 10
+        self._store.runs.postpone(later, seen=now)
         self._store.runs.review(verdicts)
         self._outbox.offer(offers)
         return len(page) == _PAGE
 
-    def _judge(self, record: Record, queues: "_Queues", now: float, steady_for: float) -> Verdict | None:
-        """None if a running attempt is lost, or if a waiting run should be offered."""
-        id, offer = record.id, record.offer
-        if record.finished:
-            return Verdict(id, offer)
+    def _can_wait(self, record: Record, queues: "_Queues", now: float, steady_for: float) -> float:
+        """For how long. If not at all, a running attempt is lost, and a waiting run should be offered."""
         if record.state == "running":
-            grace = self._grace - steady_for
-            return Verdict(id, offer, record.token, again=now + grace) if grace > 0 else None
-        if record.foreign and record.sent:
-            return Verdict(id, offer, state="sent", reason=SENT)
-        if record.expires and record.expires <= now and not (record.started or record.through):
-            return Verdict.expired(id, offer)
+            return self._grace - steady_for
         if record.sent and not queues.may_have_lost(record):
-            return Verdict(id, offer, again=now + min(max(now - record.sent, 5) * 2, 20))
-        return None
+            return min(max(now - record.sent, 5) * 2, 20)
+        return 0
 
     def declare_lost(self, record: Record, job: Job | None) -> None:
         """Does nothing if the lease has been renewed."""
@@ -78,6 +73,14 @@ class Sweeper:
         except Exception:
             log.exception("Can't build the message of %s", job.name)
             return None
+
+
+def _ending(record: Record, now: float) -> Verdict | None:
+    if record.finished:
+        return Verdict(record.id, record.offer)
+    if record.waiting and record.foreign and record.sent:
+        return Verdict(record.id, record.offer, state="sent", reason=SENT)
+    return Verdict.expired(record.id, record.offer) if record.expiry <= now else None
 
 
 class _Queues:

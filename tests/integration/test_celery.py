@@ -104,7 +104,7 @@ def test_routing_and_serializers_and_signals_apply(site):
 
 
 def test_a_message_built_ahead_is_committed_and_not_sent(site, redis_server):
-    """Pins what edge/capture.py assumes of kombu."""
+    """Pins what edge/kombu_internals.py assumes of kombu."""
     site.configure(broker_transport_options={"global_keyprefix": "p:"})
     site.crontab("@daily mark  # celery: queue=q priority=7\n")
     project = Project(site.app)
@@ -112,6 +112,22 @@ def test_a_message_built_ahead_is_committed_and_not_sent(site, redis_server):
     ((command, key, message),) = project.publisher.prepare(job, record := new_record(job, 0))
     assert (command, key) == ("lpush", "p:q\x06\x166")
     assert record.id in message and not redis_server.client.exists(key)
+
+
+def test_messages_that_a_stopping_worker_holds_go_back_to_the_queue(site, redis_server):
+    """Pins what edge/kombu_internals.py assumes of kombu's acknowledgements. There is no beat to send them again."""
+    worker = site.worker("-c", 1)
+    site.cron.enqueue("mark").wait(30)
+    site.cron.enqueue("mark?gate=open")
+    site.wait_for_marks(count=2)
+    held = [site.cron.enqueue("mark") for _ in range(3)]
+    wait_for(lambda: redis_server.client.hlen("unacked") == 3)
+    worker.send(signal.SIGTERM), worker.wait_for_log("Warm shutdown")
+    site.touch("open")
+    worker.popen.wait(30)
+    site.worker()
+    assert [handle.wait(30).state for handle in held] == ["succeeded"] * 3
+    wait_for(lambda: not redis_server.client.exists("unacked", "unacked_index"))
 
 
 def test_two_projects_share_a_server(site, tmp_path, redis_server):

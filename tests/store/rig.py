@@ -10,13 +10,13 @@ from celery_crontab import Crontab
 from celery_crontab.edge.project import Project
 from celery_crontab.model.parser import parse_crontab
 from celery_crontab.model.runs import Outcome, random_id
-from celery_crontab.store import connection
+from celery_crontab.store import connection, lua
 from celery_crontab.store.nodes import Node
 from celery_crontab.usecases.dispatcher import Dispatcher
 from celery_crontab.usecases.loader import load_jobs
 from celery_crontab.usecases.sweeper import Sweeper
 
-_real_script = connection._script
+_real_script = lua.script
 
 
 @cache
@@ -58,7 +58,7 @@ class Rig:
     def __init__(self, server, root, monkeypatch, **settings):
         self.client, self.root = server.client, root
         self.client.flushall()
-        monkeypatch.setattr(connection, "_script", _script_on_fake_clock)
+        monkeypatch.setattr(lua, "script", _script_on_fake_clock)
         monkeypatch.setattr(connection.Connection, "now", lambda _: self.time)
         app = Celery("proj", broker=server.url, set_as_current=False)
         app.conf.update(settings, timezone="UTC", crontab_file=str(root / "crontab"), crontab_secret="secret")

@@ -17,6 +17,8 @@ if input.retry_in and not run.cancel then
   announce(run)
   return 'retrying'
 end
-local output_size = 0
-for _, kept in ipairs(run.tries) do output_size = output_size + call('HSTRLEN', OUTPUTS, run.id .. ':' .. kept.number) end
+local output_size = #(ARGV[3] or '')
+for index = 1, #run.tries - (input.if_silent and 0 or 1) do
+  output_size = output_size + call('HSTRLEN', OUTPUTS, run.id .. ':' .. run.tries[index].number)
+end
 return close(run, outcome.state, outcome.reason, output_size)

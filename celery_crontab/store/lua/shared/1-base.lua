@@ -1,4 +1,3 @@
--- A script is the files of this folder, as far as it needs them, then its own file as the body of a function, then flush().
 -- ARGV[1] describes the project and ARGV[2] is the script's named inputs, both as MessagePack.
 local prefix, channel, keep_runs, keep_failures, keep_for, max_runs, max_bytes = unpack(cmsgpack.unpack(ARGV[1]))
 local input = cmsgpack.unpack(ARGV[2])
@@ -6,12 +5,26 @@ local input = cmsgpack.unpack(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 
-local META, JOBS, DUE, NAMES = prefix .. 'meta', prefix .. 'jobs', prefix .. 'due', prefix .. 'names'
-local PAUSED, RETIRED, RETIRED_AT = prefix .. 'paused', prefix .. 'retired', prefix .. 'retired-at'
-local RUNS, OUTPUTS, WATCH, FINISHED = prefix .. 'runs', prefix .. 'outputs', prefix .. 'watch', prefix .. 'finished'
-local LAST, SUCCEEDED, NODES = prefix .. 'last', prefix .. 'succeeded', prefix .. 'nodes'
-local REPLACES, TAKEN = prefix .. 'replaces', prefix .. 'taken'
-local ACTIVE, HISTORY, FAILURES = prefix .. 'active:', prefix .. 'history:', prefix .. 'failures:' -- and a job's id
+local META = prefix .. 'meta'
+local JOBS = prefix .. 'jobs'
+local DUE = prefix .. 'due'
+local NAMES = prefix .. 'names'
+local REPLACES = prefix .. 'replaces'
+local PAUSED = prefix .. 'paused'
+local RETIRED = prefix .. 'retired'
+local RETIRED_AT = prefix .. 'retired-at'
+local RUNS = prefix .. 'runs'
+local OUTPUTS = prefix .. 'outputs'
+local WATCH = prefix .. 'watch'
+local FINISHED = prefix .. 'finished'
+local LAST = prefix .. 'last'
+local SUCCEEDED = prefix .. 'succeeded'
+local TAKEN = prefix .. 'taken'
+local NODES = prefix .. 'nodes'
+-- Each of these is followed by a job's id.
+local ACTIVE = prefix .. 'active:'
+local HISTORY = prefix .. 'history:'
+local FAILURES = prefix .. 'failures:'
 
 -- A key of the wrong type counts as lost, so that one damaged key can't stop every job.
 local function call(command, key, ...)
