@@ -60,7 +60,7 @@ class Dispatcher:
             self._read_ahead(now)
         elif planner.first_unbuilt < math.inf:
             self._build(until=min(now + _SLICE, planner.first_built))
-        else:
+        elif not planner.sort():
             self._sleep(now)
         return 0
 

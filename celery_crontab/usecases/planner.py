@@ -4,9 +4,8 @@ import heapq
 import logging
 import math
 from itertools import count
-from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from celery_crontab.errors import Unavailable
 from celery_crontab.model.catchup import next_step
@@ -18,10 +17,7 @@ from celery_crontab.usecases.outbox import Broker
 log = logging.getLogger("celery_crontab")
 
 
-class Plan(NamedTuple):
-    priority: int
-    name: str
-    order: int
+class Plan(Struct, gc=False):
     cursor: Cursor
     claim: Raw
     next_slot: int | None
@@ -38,6 +34,7 @@ class Planner:
         self._unbuilt: list[tuple[float, int, int, Cursor]] = []
         self._built: dict[float, list[Plan]] = {}
         self._times: list[float] = []
+        self._unsorted: set[float] = set()
 
     def add(self, cursor: Cursor) -> None:
         known = self._current.get(cursor.job.id)
@@ -54,7 +51,7 @@ class Planner:
         return self._times[0] if self._times else math.inf
 
     def build_next(self, now: float) -> None:
-        *_, order, cursor = heapq.heappop(self._unbuilt)
+        *_, cursor = heapq.heappop(self._unbuilt)
         job = cursor.job
         if self._current.get(job.id) is not cursor:
             return
@@ -68,24 +65,36 @@ class Planner:
             log.exception("Can't build the message of %s", job.name)
             commands = None
         claim = pack_claim(cursor, step, commands, now)
-        plan = Plan(
-            job.options.priority, job.name, order, cursor, claim, step.next_slot, None if commands else step.run
-        )
+        plan = Plan(cursor, claim, step.next_slot, None if commands else step.run)
         if cursor.due not in self._built:
             self._built[cursor.due] = []
             heapq.heappush(self._times, cursor.due)
-        heapq.heappush(self._built[cursor.due], plan)
+        self._built[cursor.due].append(plan)
+        self._unsorted.add(cursor.due)
+
+    def sort(self, through: float = math.inf) -> bool:
+        """Put the plans of each instant in order, with the first to go last. Answers whether any weren't."""
+        times = [due for due in self._unsorted if due <= through]
+        for due in times:
+            self._built[due].sort(key=_rank, reverse=True)
+        self._unsorted.difference_update(times)
+        return bool(times)
 
     def take_due(self, now: float, most: int) -> list[Plan]:
         """The earliest plans whose time has come, in order of priority and then of name."""
         taken: list[Plan] = []
+        self.sort(through=now)
         while self.first_built <= now and len(taken) < most:
             plans = self._built[self._times[0]]
             while plans and len(taken) < most:
-                plan = heapq.heappop(plans)
+                plan = plans.pop()
                 if self._current.get(plan.cursor.job.id) is plan.cursor:
                     del self._current[plan.cursor.job.id]
                     taken.append(plan)
             if not plans:
                 del self._built[heapq.heappop(self._times)]
         return taken
+
+
+def _rank(plan: Plan) -> tuple[int, str]:
+    return plan.cursor.job.options.priority, plan.cursor.job.name

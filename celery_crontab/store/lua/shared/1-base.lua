@@ -89,8 +89,10 @@ local function flush(answer)
   for id, packed in pairs(saved) do
     if packed then set[#set + 1] = id; set[#set + 1] = packed else unset[#unset + 1] = id end
   end
+  local spelt = {} -- a burst shares one time, and printing a number is slow
   for id, at in pairs(watched) do
-    if at then add[#add + 1] = at; add[#add + 1] = id else remove[#remove + 1] = id end
+    if at then spelt[at] = spelt[at] or string.format('%.6f', at) end
+    if at then add[#add + 1] = spelt[at]; add[#add + 1] = id else remove[#remove + 1] = id end
   end
   call_many('HSET', RUNS, set)
   call_many('HDEL', RUNS, unset)
