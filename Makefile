@@ -23,7 +23,7 @@ chaos: .venv/dev
 	.venv/bin/python -m tests.chaos $(ARGS)
 
 bench: .venv/dev
-	sh bin/install-programs redis-server rabbitmq-server
+	sh bin/install-programs redis-server rabbitmq-server postgresql chromium
 	.venv/bin/python -m compileall -q celery_crontab
 	.venv/bin/python -m benchmarks $(ARGS)
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from benchmarks import api, commands, latency, scale, sending, soak, workers
+from benchmarks import api, commands, django_admin, flower_page, latency, scale, sending, soak, workers
 
 BENCHMARKS = {
     "burst": sending.burst,
@@ -20,6 +20,8 @@ BENCHMARKS = {
     "enqueue": api.enqueue_latency,
     "commands": commands.reads,
     "help": commands.celery_help,
+    "flower": flower_page.opening,
+    "django": django_admin.mirror,
     "soak": soak.soak,
 }
 

@@ -9,7 +9,7 @@ from benchmarks.stage import DEFAULT_LOGGING, ms, say, stage, start_worker
 from tests.harness import REPOSITORY, wait_for
 
 
-def _timed(call, rounds=5):
+def timed(call, rounds=5):
     times = []
     for _ in range(rounds):
         began = time.perf_counter()
@@ -18,29 +18,30 @@ def _timed(call, rounds=5):
     return median(times)
 
 
+def fill(site, count):
+    """Jobs that have each run once. No two have the same schedule, and none is due soon."""
+    hour = time.gmtime().tm_hour
+    schedules = (f"{n % 60} {(hour + 2 + n // 60 % 20) % 24} {n // 1200 + 1} * *" for n in range(count))
+    site.crontab("".join(f"{schedule} noop  # celery: name=j{n}\n" for n, schedule in enumerate(schedules)))
+    start_worker(site), site.beat(**DEFAULT_LOGGING)
+    for number in range(count):
+        site.cron.trigger(f"j{number}")
+    wait_for(lambda: not any(site.store.runs.unfinished()), 120)
+
+
 def reads():
     for count in 10, 10_000:
         with stage() as site:
-            hour = time.gmtime().tm_hour
-            # No two lines have the same schedule, and none is due soon.
-            lines = (
-                f"{n % 60} {(hour + 2 + n // 60 % 20) % 24} {n // 1200 + 1} * * noop # celery: name=j{n}\n"
-                for n in range(count)
-            )
-            site.crontab("".join(lines))
-            start_worker(site), site.beat(**DEFAULT_LOGGING)
-            for number in range(count):
-                site.cron.trigger(f"j{number}")
-            wait_for(lambda site=site: not any(site.store.runs.unfinished()), 120)
+            fill(site, count)
             commands = ["--validate", "list", "list --json", "next", "status", "history", "history j1"]
-            figures = {line: _timed(lambda line=line, site=site: site.cli(*line.split())) for line in commands}
+            figures = {line: timed(lambda line=line, site=site: site.cli(*line.split())) for line in commands}
             for name in "jobs", "runs", "due":
-                figures[f"{name}()"] = _timed(lambda name=name, site=site: list(getattr(site.cron, name)()))
-            figures["next()"] = _timed(site.cron.next)
+                figures[f"{name}()"] = timed(lambda name=name, site=site: list(getattr(site.cron, name)()))
+            figures["next()"] = timed(site.cron.next)
             say(f"{count:,} jobs", ", ".join(f"{name} {ms(figure)}" for name, figure in figures.items()))
     with stage() as site:
         site.app_arguments = ["-f", REPOSITORY / "example/crontab"]
-        say("--validate on the example", ms(_timed(lambda: site.cli("--validate"))))
+        say("--validate on the example", ms(timed(lambda: site.cli("--validate"))))
 
 
 # Celery's command line, as if the plug-ins named in the arguments were not installed.
@@ -56,7 +57,7 @@ main()
 
 def celery_help():
     def without(*hidden):
-        return _timed(lambda: subprocess.run([sys.executable, "-c", HELP, *hidden], check=True, capture_output=True), 1)
+        return timed(lambda: subprocess.run([sys.executable, "-c", HELP, *hidden], check=True, capture_output=True), 1)
 
     own, bare = map(median, zip(*((without("flower"), without("flower", "crontab")) for _ in range(30)), strict=True))
     say("celery --help", f"{ms(own)}, {own / bare - 1:+.1%} against {ms(bare)} without the package")

@@ -80,7 +80,7 @@ def history(session: Session, name: str | None, limit: int, as_json: bool) -> No
 
 def _records(session: Session, name: str | None) -> Iterator[Record]:
     # Until a scheduler has loaded the file, only the file knows the names of its jobs.
-    return (Views(session.store) if session.store.jobs.was_ever_loaded() else session.views).records(name)
+    return (Views(session.store) if session.is_loaded else session.views).records(name)
 
 
 def _await_run(session: Session, name: str) -> str:

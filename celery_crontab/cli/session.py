@@ -39,6 +39,14 @@ class Session:
         return self.project.store
 
     @cached_property
+    def is_loaded(self) -> bool:
+        """Says so if no scheduler has run, since the usual cause is a missing -A."""
+        if not (loaded := self.store.jobs.was_ever_loaded()):
+            name = self.project.settings.namespace
+            click.echo(f"Note: no scheduler has run for the app {name!r} yet. Is -A the same as beat's?", err=True)
+        return loaded
+
+    @cached_property
     def store_if_any(self) -> Store | None:
         """For commands that can work from the file alone."""
         try:
@@ -60,7 +68,7 @@ class Session:
         """The API. Before any scheduler has run, the file's jobs are stored first, dormant, so that it finds them."""
         from celery_crontab.api.crontab import Crontab
 
-        if not self.store.jobs.was_ever_loaded() and self.project.settings.path.exists():
+        if not self.is_loaded and self.project.settings.path.exists():
             self.store.jobs.put_dormant(self.file.jobs)
         return Crontab._of(self.project)
 

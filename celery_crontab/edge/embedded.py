@@ -66,6 +66,7 @@ class EmbeddedRedis:
             "unixsocketperm": 600,
             "dir": self.folder,
             "appendonly": "yes",
+            "appendfsync": "always",
             "save": "",
             "logfile": self.folder / "redis.log",
             "loglevel": "warning",

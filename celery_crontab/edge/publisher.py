@@ -34,8 +34,13 @@ class Line:
         url = settings.broker_url or ""
         #: Whether messages can be committed in the store's own scripts.
         self.is_store = url == settings.redis_url and (";" not in url or url.startswith("sentinel"))
-        self._pid = 0
         self._capture: Capture | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._connection: Any = None
+        self._pid = os.getpid()
 
     def capture(self, publish: Callable[[Any], object]) -> Commands:
         if not self.is_store:
@@ -48,8 +53,7 @@ class Line:
     def connected(self) -> Iterator[Any]:
         """Yields a producer."""
         if self._pid != os.getpid():
-            self._lock, self._pid = threading.RLock(), os.getpid()
-            self._connection: Any = None
+            self._reset()
         if not self._allowed:
             raise Unavailable("no broker is configured; set CELERY_BROKER_URL, or give an app with -A")
         with self._lock:

@@ -11,6 +11,7 @@ from typing import TextIO
 _putenv = ctypes.PyDLL(None).putenv
 # The bytes behind os.environ, which are some fifty times quicker to copy and compare.
 _environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+_AS_A_PLACE = getattr(os, "O_PATH", os.O_RDONLY)  # a worker may not be allowed to list its own folder
 
 
 class Surroundings:
@@ -22,7 +23,7 @@ class Surroundings:
             os.dup2(nothing.fileno(), 0)
 
     def lend(self, variables: Mapping[str, str], output: int) -> None:
-        self._own_folder = os.open(".", os.O_RDONLY)
+        self._own_folder = os.open(".", _AS_A_PLACE)
         self._own_environ = _environ.copy()
         self._own_streams = sys.stdout, sys.stderr
         self._borrowed: dict[bytes, bytes] = {}

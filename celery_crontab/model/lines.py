@@ -9,7 +9,10 @@ from celery_crontab.model.scripts import Scripts
 
 _WORD = re.compile(r"\S+")
 _DAY_NAMES = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in WEEKDAY.words)
-_WEEKDAY_FIELD = re.compile(rf"(?!/|-|#)(?:[\d*?,/#()-]|{_DAY_NAMES}|(?-i:[LHR]))++", re.IGNORECASE | re.ASCII)
+# A bare R or L is a program, as in `R CMD BATCH`, and so is a bracket.
+_WEEKDAY_FIELD = re.compile(
+    rf"(?![/#(),-]|[LR]$)(?:[\d*?,/#()-]|{_DAY_NAMES}|(?<=\d)l|(?-i:[LHR]))++", re.IGNORECASE | re.ASCII
+)
 _YEAR_FIELD = re.compile(r"[\d*?][\d*,/-]*")
 _SHELL_MARK = re.compile(r"""\\.|\$[({]|['"`)}]|(?<!\S)#""")
 _OPTIONS_MARK = re.compile(r"#\s*celery\s*:", re.IGNORECASE)

@@ -61,9 +61,10 @@ class Planner:
         except Unavailable:
             del self._current[job.id]
             raise
-        except Exception:  # in a router or a signal handler; the sweep will find the run and try again
+        except Exception:  # in a router, a serializer or a signal handler
             log.exception("Can't build the message of %s", job.name)
-            commands = None
+            assert step.run
+            step.run.behind, commands = True, None  # which leaves it to the sweep, and holds up no other job
         claim = pack_claim(cursor, step, commands, now)
         plan = Plan(cursor, claim, step.next_slot, None if commands else step.run)
         if cursor.due not in self._built:

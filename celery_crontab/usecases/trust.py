@@ -4,6 +4,7 @@ import hmac
 import os
 import re
 import struct
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -57,10 +58,7 @@ class Versions:
     """
 
     def __init__(self, path: Path, fd: int | None = None) -> None:
-        if fd is None:
-            with tempfile.TemporaryFile() as file:
-                fd = os.dup(file.fileno())
-        self.fd, self._path = fd, path
+        self.fd, self._path = _nameless_file() if fd is None else fd, path
         self._watch, self._stamp = FileWatch(path), object()
         self._noted: set[int] = set()
         self._read_to = 0
@@ -82,6 +80,13 @@ class Versions:
             return None
         self._read_to += _LENGTH.size + length
         return content
+
+
+def _nameless_file() -> int:
+    if sys.platform == "linux":  # where a container may have no folder to write in
+        return os.memfd_create("crontab versions")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class Trust:

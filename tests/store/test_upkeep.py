@@ -125,3 +125,14 @@ def test_jobs_stored_for_the_command_line_do_not_pass_for_a_loaded_file(rig):
     rig.store.jobs.put_dormant(jobs)
     rig.run_to(at("00:06"))
     assert rig.work() == [at("00:06")] * 2
+
+
+@pytest.mark.parametrize("rig", [{"task_create_missing_queues": False}], indirect=True)
+def test_a_job_whose_message_cannot_be_built_holds_up_no_other(rig, caplog):
+    rig.load(JOBS.replace("name=a", "name=a queue=undeclared"))
+    rig.run_to(at("00:01"))
+    assert [record.job for record in iter(rig.start, None)] == ["b"]
+    assert "Can't build the message of a" in caplog.text
+    rig.load(JOBS)
+    rig.run_to(at("00:01:10"))
+    assert [record.job for record in iter(rig.start, None)] == ["a"]

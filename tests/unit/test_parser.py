@@ -35,6 +35,10 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
         ("python3.11 -c 's3cret'", "shell", "python3.11"),
         ("_helper", "shell", "_helper"),
         ("../outside", "shell", "outside"),
+        ("R CMD BATCH report.R", "shell", "R"),
+        ("( cd /srv && make )", "shell", "make"),
+        ("[ -x /bin/true ] && true", "shell", "shell"),
+        ("sun-report --all", "shell", "sun-report"),
         ("7z a backup.7z .", "shell", "7z"),
     ],
 )

@@ -61,7 +61,7 @@ local function archive(run, output_size)
       local previous = call('HGET', LAST, run.job_id)
       call('HSET', LAST, run.job_id, run.id)
       if previous and not call('ZSCORE', FINISHED, previous) then forget(previous) end
-      if run.state == 'succeeded' then call('HSET', SUCCEEDED, run.job_id, clock[1]) end
+      if run.state == 'succeeded' then call('HSET', SUCCEEDED, run.job_id, now) end
     end
     local history, failures = HISTORY .. run.job_id, FAILURES .. run.job_id
     if FAILED[run.state] then list_run(run, failures, keep_failures, history) end

@@ -1,6 +1,6 @@
 -- A job's unfinished runs stand in a line, oldest first: the list at ACTIVE and its id.
 
-local FIRST_CHECK, HANDOVER = 5, 1
+local FIRST_CHECK, HANDOVER = 5, 0.8
 
 local function watch_waiting(run, at)
   local can_expire = run.expires and not run.started and not run.through

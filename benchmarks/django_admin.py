@@ -1,4 +1,4 @@
-"""What the admin's mirror costs a scheduler with 10,000 jobs: `python -m tests.django.measure`."""
+"""What the admin's mirror costs a scheduler with 10,000 jobs."""
 
 import statistics
 import tempfile
@@ -37,7 +37,7 @@ def measure(site, mirrored):
         if began + 1 < run.slot < ended:
             last_sent[run.slot] = max(last_sent.get(run.slot, 0), (run.created - run.slot) * 1000)
     late = last_sent.values()
-    print(f"  first {ended - began:.0f} s: late by {statistics.median(late):.1f} ms, at worst {max(late):.1f} ms")
+    print(f"    first {ended - began:.0f} s: late by {statistics.median(late):.1f} ms, at worst {max(late):.1f} ms")
 
     site.crontab(crontab("0 0 29 2 *"))
     time.sleep(15)
@@ -45,12 +45,12 @@ def measure(site, mirrored):
     queries, cpu = len(site.lines("queries")), sum(process.cpu_times()[:2])
     time.sleep(IDLE_FOR)
     queries, cpu = len(site.lines("queries")) - queries, sum(process.cpu_times()[:2]) - cpu
-    print(f"  idle: {queries / IDLE_FOR:.2f} queries a second, {cpu / IDLE_FOR:.1%} of a core")
+    print(f"    idle: {queries / IDLE_FOR:.2f} queries a second, {cpu / IDLE_FOR:.1%} of a core")
 
 
-def main():
+def mirror():
     for name in "No django-celery-beat", "SQLite", "PostgreSQL":
-        print(name)
+        print(f"  {name}")
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             database = sqlite(folder / "db")
@@ -61,7 +61,3 @@ def main():
             stack.callback((redis := Redis(folder / "redis")).teardown)
             stack.callback((site := DjangoSite(folder, redis.url, database)).close)
             measure(site, mirrored=name in ("SQLite", "PostgreSQL"))
-
-
-if __name__ == "__main__":
-    main()
