@@ -30,8 +30,9 @@ class Project:
 
     def use_embedded(self, embedded: EmbeddedRedis) -> None:
         self.app.conf.broker_url = embedded.url
-        self.settings = read_settings(self.app, self.settings.file)
-        self.settings = replace(self.settings, secret=self.settings.secret or embedded.secret())
+        settings = read_settings(self.app, self.settings.file)
+        # The server is this crontab's alone, so commands find its state with or without -A.
+        self.settings = replace(settings, secret=settings.secret or embedded.secret(), namespace="embedded")
 
     def read_file(self) -> CrontabFile:
         return read_crontab(self.settings.path, self.settings.zone)
@@ -87,7 +88,7 @@ class Project:
         if self.app is _state.default_app and self.app.main == "default":
             return None
         # A module is listed when its import ends, so the first that holds the app is the one that made it.
-        modules = sorted(sys.modules.copy().items(), key=lambda item: item[0] in ("__main__", "__mp_main__"))
+        modules = sorted(sys.modules.copy().items(), key=lambda item: _is_script(item[0]))
         for name, module in modules:
             if name.partition(".")[0] not in ("celery", "celery_crontab"):
                 for attribute, value in getattr(module, "__dict__", {}).copy().items():
@@ -96,7 +97,12 @@ class Project:
         raise ConfigurationError("a new process must be able to import the Celery app: bind it to a name in a module")
 
 
+def _is_script(name: str) -> bool:
+    """Such as `__main__`, or gunicorn's `__config__`, which can't be imported by that name."""
+    return name.startswith("__")
+
+
 def _importable_name(name: str, module: Any) -> str:
-    if name not in ("__main__", "__mp_main__"):
-        return name
-    return str(module.__spec__.name if module.__spec__ else Path(getattr(module, "__file__", name)).stem)
+    if module.__spec__ and not _is_script(module.__spec__.name):
+        return str(module.__spec__.name)
+    return Path(getattr(module, "__file__", name)).stem if _is_script(name) else name

@@ -42,7 +42,7 @@ class PrivateFlower:
 
     def __init__(self) -> None:
         if not find_spec("flower"):
-            raise ConfigurationError("--flower needs Flower: pip install 'celery_crontab[flower]'")
+            raise ConfigurationError("--flower needs Flower: pip install flower")
         self._port, self._login = _free_port(_FLOWER_PORT), f"crontab:{secrets.token_hex(12)}"
         self.address = f"http://{self._login}@{_LOOPBACK}:{self._port}/crontab"
 

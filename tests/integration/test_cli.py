@@ -213,5 +213,5 @@ def test_watch_from_an_installed_wheel(offline_site, wheel, signum):
     assert watch.popen.wait(60) == 0
     assert len(site.marks("mark", "end")) == 1 and not any(map(alive, family))
 
-    site.spawn("watch", "celery-crontab", "--watch").wait_for_log("Watching")
+    site.spawn("watch", "celery-crontab", "-A", "proj", "--watch").wait_for_log("Watching")
     assert [run["state"] for run in site.json("history", "mark")] == ["succeeded"]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
+import pytest
 
 from tests.harness import REPOSITORY, alive, free_port, wait_for
 
@@ -59,24 +60,35 @@ def test_the_examples_web_app_enqueues_and_is_pushed_events(offline_site):
         assert [next(states) for _ in range(3)] == ["queued", "running", "succeeded"]
 
 
-def test_embed_in_four_uvicorn_workers(site):
-    site.crontab("* * * * * * mark  # celery: name=tick overlap=allow\n@shutdown mark  # celery: name=bye\n")
-    site.write(
-        "web.py",
-        """
-        import celery_crontab
-        from proj import app as celery
+ASGI = """
+    import celery_crontab
+    from proj import app as celery
 
-        async def app(scope, receive, send):
+    async def app(scope, receive, send):
+        await receive()
+        async with celery_crontab.embed(celery):
+            await send({"type": "lifespan.startup.complete"})
             await receive()
-            async with celery_crontab.embed(celery):
-                await send({"type": "lifespan.startup.complete"})
-                await receive()
-            await send({"type": "lifespan.shutdown.complete"})
-        """,
-    )
+        await send({"type": "lifespan.shutdown.complete"})
+"""
+GUNICORN_HOOKS = """
+    import celery_crontab
+    from proj import app
+
+    scheduler = celery_crontab.embed(app)
+
+    def post_worker_init(worker): scheduler.start()
+    def worker_exit(server, worker): scheduler.stop()
+"""
+
+
+@pytest.mark.parametrize("command", ["uvicorn --host 127.0.0.1 --port {}", "gunicorn -c hooks.py -b 127.0.0.1:{}"])
+def test_embed_in_four_web_workers(site, command):
+    site.crontab("* * * * * * mark  # celery: name=tick overlap=allow\n@shutdown mark  # celery: name=bye\n")
+    site.write("web.py", ASGI), site.write("hooks.py", GUNICORN_HOOKS)
     site.worker()
-    server = site.spawn("uvicorn", "uvicorn", "web:app", "--workers", 4, "--host", "127.0.0.1", "--port", free_port())
+    home = {"HOME": str(site.root)}  # where gunicorn keeps a control socket
+    server = site.spawn("web", *command.format(free_port()).split(), "--workers", 4, "web:app", env=home)
 
     def schedulers():
         found = []
