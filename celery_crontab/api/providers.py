@@ -38,7 +38,7 @@ def run_providers(project: Project) -> list[str]:
             (provider() if isinstance(provider, type) else provider).schedule(crontab)
         except Unavailable:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             log.exception("The provider %s failed, so its jobs stay as they were", path)
             faults.append(f"{path} failed: {redact(repr(error))}")
             continue

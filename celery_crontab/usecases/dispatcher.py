@@ -46,6 +46,7 @@ class Dispatcher:
         if self._pulse is None or abs(now - self._pulse.now) > _LONGEST_SILENCE:
             self._review(self._take_pulse())
         elif planner.first_unbuilt <= now and planner.first_unbuilt <= planner.first_built:
+            # Due, and not built ahead: after a start, an outage or a late change.
             self._build(through=now, most=BATCH // 5)
             self._commit(now)
         elif planner.first_built <= now:
@@ -55,7 +56,7 @@ class Dispatcher:
         elif self._committed:
             self._follow_up(*self._committed.popleft())
         elif self._next_pulse <= now < planner.first_built - _SLICE or self._next_pulse <= now - _BUSY_PULSE:
-            self._review(self._take_pulse())
+            self._review(self._take_pulse())  # it gives way to a slot that is about to come, but not for long
         elif self._next_read <= now < min(planner.first_built - _SLICE, planner.first_unbuilt - 0.5):
             self._read_ahead(now)
         elif planner.first_unbuilt < math.inf:

@@ -21,7 +21,7 @@ class Loop(threading.Thread):
         while not self._stopping.is_set():
             try:
                 pause = self._step()
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # a provider or a schedule is the project's own code
                 outage = isinstance(error, Unavailable)
                 if failing != type(error).__name__:
                     log.error("%s: %s; trying again", self.name, error, exc_info=not outage)

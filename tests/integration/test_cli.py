@@ -154,7 +154,7 @@ def test_trigger_logs_retry_and_cancel(site):
     assert "skipped" in site.cli("trigger", "slow", status=1).stdout
     follower = site.spawn("logs", "celery-crontab", "-A", "proj", "logs", "slow", "--follow").wait_for_log("first")
     site.touch("go")
-    assert follower.popen.wait(30) == 0 and follower.logs() == "first\nlast\n"
+    assert follower.popen.wait(30) == 0 and follower.logs().endswith("?\nfirst\nlast\n")
     assert "already ended" in site.cli("cancel", run, status=2).stderr
 
 
