@@ -18,9 +18,9 @@ def names(site):
     return [job.name for job in site.cron.jobs()]
 
 
-def test_schedule_update_and_unschedule(site):
+def test_schedule_update_and_unschedule(celery_setup, site):
     site.crontab("@yearly true")
-    site.worker(), site.beat()
+    site.beat()
     cron, asked = site.cron, time.time()
     cron.schedule("poll", "@every 2s", "mark", args={"tag": "one"})
     (anchor,) = {job.anchor for job, _ in site.store.jobs.named("poll")}
@@ -172,16 +172,15 @@ def test_any_change_can_be_queued(site):
     wait_for(lambda: names(site) == [])
 
 
-def test_events(site):
-    site.worker(), site.beat()
+def test_events(celery_setup, site):
+    site.beat()
     with site.cron.events() as events:
         handle = site.cron.enqueue("mark", args={"fail": 1}, retries=1, retry_delay=0)
         seen = [(run.id, run.state) for run in islice(events, 5)]
     assert seen == [(handle.id, state) for state in ["queued", "running", "retrying", "running", "succeeded"]]
 
 
-def test_the_async_api_never_blocks_the_loop(site, redis_server):
-    site.worker()
+def test_the_async_api_never_blocks_the_loop(celery_setup, site, redis_server):
 
     async def scenario():
         cron = AsyncCrontab(site.app)

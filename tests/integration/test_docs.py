@@ -30,9 +30,9 @@ def test_the_examples_of_jobs(offline_site):
     assert "INFO Attempt 1 for" in site.cli("--now").stdout and (site.root / "app.db").exists()
 
 
-def test_the_examples_of_the_api(site):
+def test_the_examples_of_the_api(celery_setup, site):
     scripts = write_files(site, "docs/jobs.md", "docs/api.md")
-    site.worker(), site.beat()
+    site.beat()
     embedding = "async def serve():\n    async with lifespan(None): ...\nasyncio.run(serve())"
     site.write("examples.py", "\n".join(["from proj import app", *scripts, embedding]))
     examples = site.spawn("examples", "python", "examples.py")

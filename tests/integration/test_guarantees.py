@@ -79,9 +79,9 @@ def test_a_job_and_its_retry_delay_outlast_the_visibility_timeout(site):
     assert (len(site.marks("long")), len(site.marks("flaky"))) == (1, 2)
 
 
-def test_a_job_that_always_times_out_still_reaches_a_final_failure(site):
+def test_a_job_that_always_times_out_still_reaches_a_final_failure(celery_setup, site):
     site.crontab("*/2s * * * * sleep 300  # celery: timeout=0.7 retries=2 retry_delay=0.5\n")
-    site.worker(), site.beat()
+    site.beat()
     assert site.wait_for_run("sleep", "timed_out", 2).attempts == 3
     assert site.runs("sleep", "skipped")
 
@@ -278,9 +278,9 @@ def test_status_says_which_part_is_unhealthy(site):
     assert found.keys() == {"workers"} and "no worker consumes it" in found["workers"]
 
 
-def test_edits_apply_however_the_file_is_replaced(site):
+def test_edits_apply_however_the_file_is_replaced(celery_setup, site):
     site.crontab(TICK)
-    site.worker(), site.beat()
+    site.beat()
     path = site.root / "crontab"
     for how in "written", "renamed", "linked", "relinked":
         new = site.write(how, f"* * * * * * mark  # celery: name={how}\n{TICK}")
