@@ -8,7 +8,7 @@ from celery_crontab.model.text import format_duration
 from celery_crontab.store import Store
 from celery_crontab.store.alerts import AlertStore
 from celery_crontab.store.connection import batches
-from celery_crontab.store.nodes import SILENCE, Node
+from celery_crontab.store.nodes import Node
 from celery_crontab.usecases.health import LATE_AFTER
 
 _SAMPLE, _SAMPLE_AHEAD, _SCAN_GAP = 100, 60, 20
@@ -21,7 +21,7 @@ class Lookout:
 
     def look(self) -> None:
         now = self._store.now()
-        nodes = [node for node in self._store.nodes.all() if now - node.seen < SILENCE]
+        nodes = [node for node in self._store.nodes.all() if node.is_live(now)]
         # The sweeper takes every waiting run through the front of this index in turn, so a sample costs the same
         # however many there are. Only when it finds news are they all read, so that one message covers them.
         sample = filter(None, self._store.runs.to_review(now + _SAMPLE_AHEAD, _SAMPLE).values())

@@ -14,7 +14,6 @@ from celery_crontab.edge.embedded import EmbeddedRedis
 from celery_crontab.errors import CrontabError, Unavailable
 from celery_crontab.model.runs import Record, Run
 from celery_crontab.model.text import plural
-from celery_crontab.store.nodes import SILENCE
 from celery_crontab.supervisor.celery_children import PrivateFlower, scheduler_child, worker_child, worker_name
 from celery_crontab.supervisor.children import Child, Supervisor
 
@@ -97,7 +96,7 @@ class Console:
     def _look_after(self, to_trigger: list[str], began: float) -> None:
         store = self._project.store
         for node in store.nodes.all():
-            if node.name == worker_name() and store.now() - node.seen < SILENCE:
+            if node.name == worker_name() and node.is_live(store.now()):
                 for queue in self._queues - set(node.queues):
                     self._project.app.control.add_consumer(queue, destination=[node.name])
             while node.role == "scheduler" and node.seen > began and to_trigger:

@@ -22,7 +22,6 @@ from celery_crontab.model.runs import Run
 from celery_crontab.model.schedules import SHUTDOWN, parse_zone
 from celery_crontab.model.text import format_duration, plural, printable
 from celery_crontab.store import Store
-from celery_crontab.store.nodes import SILENCE
 from celery_crontab.usecases import local
 from celery_crontab.usecases.executor import Report
 from celery_crontab.usecases.loader import load_jobs
@@ -62,7 +61,7 @@ def run_due(session: Session) -> int:
     now = store.now() if store else time.time()
     with ThreadPoolExecutor(_AT_ONCE) as pool, _runners(session, echo="named", stdout=2) as runners:
         if store:
-            if not any(node.role == "scheduler" and now - node.seen < SILENCE for node in store.nodes.all()):
+            if not any(node.role == "scheduler" and node.is_live(now) for node in store.nodes.all()):
                 load_jobs(store, jobs, since=now // 60 * 60 - 1)
             session.import_tasks()
             runs = list(local.claim_this_minute(project.outbox, now, is_foreign))

@@ -27,7 +27,6 @@ from celery_crontab.errors import Unavailable
 from celery_crontab.execution import processes
 from celery_crontab.execution.output import Tail
 from celery_crontab.model.runs import Outcome
-from celery_crontab.model.text import format_duration
 
 INTERRUPT = signal.SIGUSR2
 
@@ -130,7 +129,7 @@ class Warden:
     def _enforce(self, case: _Case) -> None:
         now = time.monotonic()
         if not case.verdict and now >= case.deadline:
-            case.verdict = Outcome("timed_out", f"timed out after {format_duration(case.note.timeout or 0)}")
+            case.verdict = Outcome.timed_out(case.note.timeout or 0)
         if case.verdict and case.kill_at is None:
             case.kill_at = now + processes.GRACE
             if case.note.in_process:

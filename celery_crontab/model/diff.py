@@ -12,13 +12,11 @@ from celery_crontab.model.commands import Command
 from celery_crontab.model.firings import Firings, Window
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import carry_over
-from celery_crontab.model.options import Options
+from celery_crontab.model.options import SECRET_OPTIONS, Options
 from celery_crontab.model.parser import CrontabFile, Parser, variables
 from celery_crontab.model.schedules import Schedule, Untimed
 from celery_crontab.model.scripts import is_script_name, script_name
 from celery_crontab.model.text import format_duration, plural, redact
-
-_SECRET_OPTIONS = ("ping", "notify")
 
 
 class Shift(Struct, frozen=True):
@@ -114,7 +112,7 @@ def _edits(old: Job, new: Job) -> Iterator[Edit]:
     for name in Options.__struct_fields__ if old.options != new.options else ():
         before, after = getattr(old.options, name), getattr(new.options, name)
         if before != after and name != "tz":
-            yield Edit(name) if name in _SECRET_OPTIONS else Edit(name, _shown(name, before), _shown(name, after))
+            yield Edit(name) if name in SECRET_OPTIONS else Edit(name, _shown(name, before), _shown(name, after))
 
 
 def _shown(option: str, value: object) -> str:

@@ -17,6 +17,9 @@ Catchup = Literal["latest", "all", "none"]
 Duration = float | str | timedelta
 Moment = date | str
 
+#: Their URLs may hold tokens, so they are never shown, and are signed where given at run time.
+SECRET_OPTIONS = ("ping", "notify")
+
 
 class JobOptions(TypedDict, total=False):
     """The options as keyword arguments."""

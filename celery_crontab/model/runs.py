@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from msgspec import Struct
 
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.schedules import parse_zone
-from celery_crontab.model.text import digest
+from celery_crontab.model.text import digest, format_duration
 
 State = Literal[
     "queued",
@@ -43,6 +44,10 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     #: Set when a Celery task asks for its own retry: the delay, and its next [args, kwargs] as JSON.
     retry_in: float | None = None
     retry_with: str | None = None
+
+    @classmethod
+    def timed_out(cls, seconds: float) -> "Outcome":
+        return cls("timed_out", f"timed out after {format_duration(seconds)}")
 
 
 class Attempt(Struct, omit_defaults=True, gc=False):
@@ -144,6 +149,10 @@ def new_record(job: Job, slot: float, origin: Origin = "schedule", run_id: str |
 @lru_cache(maxsize=256)
 def iso_slot(slot: float, zone: str) -> str:
     return datetime.fromtimestamp(slot, parse_zone(zone)).isoformat(timespec="seconds")
+
+
+def newest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: (record.created, record.slot), reverse=True)
 
 
 def derived_id(*parts: object) -> str:

@@ -146,5 +146,4 @@ def _connect(url: str, options: Mapping[str, Any]) -> redis.Redis:
         sentinel_kwargs=quick | (options.get("sentinel_kwargs") or {}),
     )
     master: redis.Redis = sentinel.master_for(options["master_name"], **settings)
-    master._sentinel = sentinel  # type: ignore[attr-defined]  # the pool may hold it only weakly
     return master

@@ -20,6 +20,9 @@ class Node(Struct, omit_defaults=True):
     #: What is wrong, by the part that it concerns, such as `file`.
     problems: list[tuple[str, str]] = []
 
+    def is_live(self, now: float) -> bool:
+        return now - self.seen < SILENCE
+
 
 class Pulse(Struct):
     now: float

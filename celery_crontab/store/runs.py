@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from celery_crontab.model.catchup import GRACE, Step
 from celery_crontab.model.jobs import Job
-from celery_crontab.model.runs import Outcome, Record, State
+from celery_crontab.model.runs import Outcome, Record, State, newest_first
 from celery_crontab.store import jobs
 from celery_crontab.store.connection import Connection, batches
 
@@ -179,7 +179,7 @@ class RunStore:
         ]
         *found, last = self._redis.execute_many([*lists, ("HGET", self._redis.prefix + "last", job_id)])
         records = self._listed({last, *(id for ids in found for id in ids)})
-        return sorted(records, key=lambda record: (record.created, record.slot), reverse=True)
+        return newest_first(records)
 
     def recent(self, job_ids: Sequence[str], count: int) -> list[list[Record]]:
         """Each job's last few finished runs, newest first."""

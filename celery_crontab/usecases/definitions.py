@@ -17,7 +17,7 @@ from celery_crontab.execution.invoker import Framework
 from celery_crontab.model.commands import Command, parse_command
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.lint import Programs
-from celery_crontab.model.options import Options, read_option, read_options
+from celery_crontab.model.options import SECRET_OPTIONS, Options, read_option, read_options
 from celery_crontab.model.parser import MAX_LINE_BYTES
 from celery_crontab.model.schedules import ONCE
 from celery_crontab.model.scripts import Scripts
@@ -109,7 +109,7 @@ class Definer:
         if old.once:
             raise InvalidSchedule(f"{old.name} is a one-off; cancel it and enqueue another")
         keeps_signed_work = (target is None or (env is UNCHANGED and old.env)) and not is_plain_data(old)
-        keeps_addresses = any(getattr(old.options, name) and name not in options for name in ("ping", "notify"))
+        keeps_addresses = any(getattr(old.options, name) and name not in options for name in SECRET_OPTIONS)
         if (keeps_signed_work or keeps_addresses) and not (self._secret and is_signed(old, self._secret)):
             raise ConfigurationError(
                 f"{old.name} isn't signed with this crontab_secret; give its target, env, ping and notify again"

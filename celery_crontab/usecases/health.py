@@ -48,7 +48,7 @@ def check_health(store: Store) -> Health:
     schedulers, workers = (
         [_view(node, now) for node in nodes if node.role == role] for role in ("scheduler", "worker")
     )
-    reported = {problem for node in nodes if now - node.seen < SILENCE for problem in node.problems}
+    reported = {problem for node in nodes if node.is_live(now) for problem in node.problems}
     faults = [*_absent("scheduler", schedulers, now), *_absent("worker", workers, now)]
     faults += [Fault(part, message) for part, message in sorted(reported)]
     for cursor in store.jobs.due(now - GRACE, size=1)[0]:
@@ -71,7 +71,7 @@ def check_health(store: Store) -> Health:
 
 
 def _view(node: Node, now: float) -> NodeView:
-    return NodeView(node.name, now - node.seen < SILENCE, datetime.fromtimestamp(node.seen, UTC), node.queues)
+    return NodeView(node.name, node.is_live(now), datetime.fromtimestamp(node.seen, UTC), node.queues)
 
 
 def _absent(role: str, nodes: list[NodeView], now: float) -> list[Fault]:

@@ -3,7 +3,7 @@
 import heapq
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, islice
 from typing import Any
@@ -16,7 +16,8 @@ from celery_crontab.model.catchup import slot_this_minute
 from celery_crontab.model.english import describe
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import carry_over
-from celery_crontab.model.runs import Record, Run
+from celery_crontab.model.options import SECRET_OPTIONS
+from celery_crontab.model.runs import Record, Run, newest_first
 from celery_crontab.model.text import LONGEST_DURATION, redact
 from celery_crontab.store import Store
 from celery_crontab.store.connection import batches
@@ -76,7 +77,7 @@ class Views:
                 redact(job.command.text),
                 job.command.args,
                 job.source,
-                options | dict.fromkeys(options.keys() & {"ping", "notify"}, "***"),
+                options | dict.fromkeys(options.keys() & SECRET_OPTIONS, "***"),
                 until > now,
                 job.local(until) if now < until <= now + LONGEST_DURATION else None,
                 [
@@ -120,7 +121,7 @@ class Views:
             job = found.job if found else self._store.jobs.removed(name)
             if job and not job.once:
                 return iter(self._store.runs.of_job(job.id))
-        unfinished = (_newest_first(page) for page in batches(self._store.runs.unfinished()))
+        unfinished = (newest_first(page) for page in batches(self._store.runs.unfinished()))
         records = chain(chain.from_iterable(unfinished), self._store.runs.finished())
         return records if name is None else self._one_offs(name, records)
 
@@ -171,7 +172,3 @@ def coming_slots(job: Job, after: float, paused_until: float, now: float) -> Ite
     if job.once:
         return iter([max(job.anchor, math.ceil(paused_until))] if job.anchor > after else [])
     return job.timetable.slots(max(after, paused_until) if paused_until > now else after)
-
-
-def _newest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: (record.created, record.slot), reverse=True)

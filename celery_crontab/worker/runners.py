@@ -20,7 +20,6 @@ from celery_crontab.edge.settings import Settings
 from celery_crontab.errors import CrontabError
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.runs import Outcome, Record
-from celery_crontab.model.text import format_duration
 from celery_crontab.usecases.executor import Report
 
 
@@ -107,7 +106,7 @@ class Runners:
             assert report
         except RunnerDied as error:
             timed_out = timeout and time.monotonic() - began > timeout
-            outcome = Outcome("timed_out", f"timed out after {format_duration(timeout or 0)}")
+            outcome = Outcome.timed_out(timeout or 0)
             retry_in = job.options.retry_after(record.counted_attempts)
             return Report(outcome if timed_out else Outcome("lost", str(error)), retry_in)
         return report
