@@ -32,7 +32,9 @@ class Outbox:
     def launch(self, job: Job, record: Record) -> str:
         """Create a run outside the job's schedule, and answer what became of it."""
         answer = self.store.runs.launch(job, record, self.broker.prepare(job, record))
-        if answer == "send":
+        if answer == "offered" and record.foreign:  # there may be no scheduler to close it
+            self.store.runs.review([Verdict(record.id, record.offer, state="sent", reason=SENT)])
+        elif answer == "send":
             try:
                 self.send([(job, record)])
             except Unavailable as error:

@@ -47,6 +47,9 @@ class WorkerNode:
         self._next_report = self._next_declaration = 0.0
         self._consumer: Any = None
         self._failures = 0
+        if settings.redis_url:  # before it says that it is ready, or its tasks would pass for another codebase's
+            with suppress(Unavailable):
+                self._project.store.nodes.declare_tasks(list(app.tasks))
 
     def start(self, consumer: Any) -> None:
         if self._project.settings.redis_url and self._consumer is None:

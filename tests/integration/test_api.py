@@ -99,6 +99,7 @@ def test_one_off_work_needs_no_beat(any_site):
     assert cron.enqueue("task:add", args=[1, 2]).wait(30).result == 3
     assert cron.enqueue(textwrap.shorten, args={"text": "a  b", "width": 9}).wait(30).result == "a b"
     assert cron.enqueue('echo "$WHO"', env={"WHO": "$(me); you"}).wait(30).output == "$(me); you\n"
+    assert cron.enqueue("task:theirs", queue="elsewhere").wait(30).state == "sent"
     first, again = (cron.enqueue("mark", args={"tag": tag}, key="order-1") for tag in "ab")
     assert again.id == first.id and again.wait(30).result == "a"
     assert cron.enqueue("mark", key="order-1").get().state == "succeeded"
