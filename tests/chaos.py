@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -51,32 +51,38 @@ class Chaos:
             + POLICIES[number % len(POLICIES)]
             for number, name in enumerate(self.names)
         ]
-        self.nodes, self.frozen, self.faults = [], {}, Counter()
+        self.frozen, self.faults = {}, Counter()
 
-    def run(self, faults, gap):
+    @contextmanager
+    def running(self):
         try:
             self.site.crontab("\n".join(self.lines))
-            self.nodes = [self.site.worker(level="INFO") for _ in range(2)] + [self.site.beat() for _ in range(3)]
-            kinds = [
-                self.kill,
-                self.kill_pool_process,
-                self.freeze,
-                self.terminate,
-                self.restart_redis,
-                self.purge,
-                self.edit,
-            ]
+            self.workers = [self.site.worker() for _ in range(2)]
+            self.beats = [self.site.beat() for _ in range(3)]
+            self.nodes = self.workers + self.beats
             self.pass_time(3)
-            for number in range(faults):
-                fault = kinds[number] if number < len(kinds) else self.random.choices(kinds, [4, 2, 3, 3, 1, 2, 3])[0]
-                fault()
-                self.faults[fault.__name__] += 1
-                self.pass_time(self.random.uniform(0, 2 * gap))
-            self.settle()
-            return self.audit()
+            yield self
         finally:
             self.site.close()
             self.redis.teardown()
+
+    def strike(self, faults, gap):
+        """Each kind of fault once, and then at random."""
+        weights = {
+            self.kill: 4,
+            self.kill_pool_process: 2,
+            self.freeze: 3,
+            self.terminate: 3,
+            self.restart_redis: 1,
+            self.purge: 2,
+            self.edit: 3,
+        }
+        kinds = list(weights)
+        for number in range(faults):
+            fault = kinds[number] if number < len(kinds) else self.random.choices(kinds, weights.values())[0]
+            fault()
+            self.faults[fault.__name__] += 1
+            self.pass_time(self.random.uniform(0, 2 * gap))
 
     def pass_time(self, seconds):
         """Meanwhile a supervisor restarts what has exited, and freezes wear off."""
@@ -97,7 +103,7 @@ class Chaos:
         self.random.choice([node.send, node.send_to_group, node.send_to_family])(signal.SIGKILL)
 
     def kill_pool_process(self):
-        worker, pick = self.random.choice(self.nodes[:2]), self.random.random()
+        worker, pick = self.random.choice(self.workers), self.random.random()
         with suppress(psutil.Error, IndexError):
             children = psutil.Process(worker.pid).children()
             children[int(pick * len(children))].kill()
@@ -140,6 +146,7 @@ class Chaos:
         wait_for(settled, 240, "every run to end")
 
     def audit(self):
+        self.settle()
         marks = defaultdict(list)
         for mark in self.site.marks():
             marks[mark["job"]].append(mark)
@@ -188,9 +195,12 @@ def main():
     parser.add_argument("--gap", type=float, default=1.2, help="mean seconds between faults")
     parser.add_argument("--without-claim", action="store_true", help="break the claim, so that the check must fail")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        chaos = Chaos(Path(folder), options.seed, options.jobs, claim=not options.without_claim)
-        problems = chaos.run(options.faults, options.gap)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Chaos(Path(folder), options.seed, options.jobs, claim=not options.without_claim).running() as chaos,
+    ):
+        chaos.strike(options.faults, options.gap)
+        problems = chaos.audit()
     print(f"Faults: {dict(chaos.faults)}\nSlots: {dict(chaos.states)}", *problems[:20], sep="\n")
     print(f"{len(problems)} problems" if problems else "Every slot is accounted for exactly once.")
     return bool(problems)
