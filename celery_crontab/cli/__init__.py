@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from celery_crontab.cli import changing, migrating, reading, watching
+from celery_crontab.cli.flags import as_json, with_flower
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import CrontabError, InvalidCrontab, Unavailable
 
@@ -20,8 +21,8 @@ _EVERY_JOB = "\0"
 @click.option("--now", metavar="[NAME]", is_flag=False, flag_value=_EVERY_JOB, help="Run one job, or all, once, here.")
 @click.option("--validate", is_flag=True, help="Check the file.")
 @click.option("--watch", is_flag=True, help="Run a scheduler and a worker, and show what they do.")
-@watching.flower_option
-@reading.json_option
+@with_flower.option
+@as_json.option
 @click.version_option(package_name="celery_crontab", message="%(version)s")
 @click.pass_context
 def cli(
@@ -32,16 +33,15 @@ def cli(
     now: str | None,
     validate: bool,
     watch: bool,
-    as_json: bool,
 ) -> None:
     """Run a project's crontab on Celery. With no flag or command, run the jobs that are due this minute."""
     if broker:
         os.environ["CELERY_BROKER_URL"] = broker
-    session = context.obj = Session(app or context.obj or os.environ.get("CELERY_APP"), file, as_json)
+    session = context.obj = Session(app or context.obj or os.environ.get("CELERY_APP"), file)
     name = None if now == _EVERY_JOB else now
     if sum([bool(context.invoked_subcommand), validate, watch or now is not None]) > 1:
         raise click.UsageError("give a command, --validate, or --now and --watch, but not several of these")
-    if watching.wants_flower() and not (watch or context.invoked_subcommand == "run"):
+    if with_flower and not (watch or context.invoked_subcommand == "run"):
         raise click.UsageError("--flower goes with --watch or run")
     if context.invoked_subcommand:
         return

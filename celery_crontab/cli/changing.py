@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from celery_crontab.cli.display import ending, print_json
-from celery_crontab.cli.reading import json_option
+from celery_crontab.cli.flags import as_json
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import InvalidArguments, InvalidOption
 from celery_crontab.model.text import plural
@@ -52,29 +52,28 @@ def _one_or_all(name: str | None, every: bool) -> None:
 @click.command()
 @click.argument("name")
 @_wait_option
-@json_option
+@as_json.option
 @click.pass_obj
-def trigger(session: Session, name: str, wait: bool, as_json: bool) -> None:
+def trigger(session: Session, name: str, wait: bool) -> None:
     """Have a worker run a job now."""
     session.import_tasks()
-    _report(session, session.crontab.trigger(name), wait, as_json)
+    _report(session, session.crontab.trigger(name), wait)
 
 
 @click.command()
 @click.argument("run")
 @_wait_option
-@json_option
+@as_json.option
 @click.pass_obj
-def retry(session: Session, run: str, wait: bool, as_json: bool) -> None:
+def retry(session: Session, run: str, wait: bool) -> None:
     """Run a finished run's slot again."""
     session.import_tasks()
-    _report(session, session.crontab.retry(run), wait, as_json)
+    _report(session, session.crontab.retry(run), wait)
 
 
-def _report(session: Session, handle: "RunHandle", wait: bool, as_json: bool) -> None:
+def _report(session: Session, handle: "RunHandle", wait: bool) -> None:
     from celery_crontab.cli.following import Follower
 
-    as_json = as_json or session.as_json
     if wait and not as_json:
         Follower(session.store).follow_run(handle.id)
     run = handle.wait() if wait else handle.get()

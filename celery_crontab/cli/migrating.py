@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from celery_crontab.cli.display import print_json
-from celery_crontab.cli.reading import json_option
+from celery_crontab.cli.flags import as_json
 from celery_crontab.cli.session import Session
 from celery_crontab.edge.settings import machine_zone
 from celery_crontab.errors import ConfigurationError, InvalidCrontab, InvalidInput
@@ -39,9 +39,9 @@ _after_option = click.option("--after", metavar="ISO", help="Compare from this t
 )
 @click.option("--tz", metavar="ZONE", help="The zone of the machine that ran the crontab. By default, this one's.")
 @_after_option
-@json_option
+@as_json.option
 @click.pass_obj
-def import_(session: Session, file: str | None, source: Any, tz: str | None, after: str | None, as_json: bool) -> None:
+def import_(session: Session, file: str | None, source: Any, tz: str | None, after: str | None) -> None:
     """Print a crontab made from another scheduler's jobs.
 
     Exits 1 if an entry was left out, or fires at other times in the coming year.
@@ -59,7 +59,7 @@ def import_(session: Session, file: str | None, source: Any, tz: str | None, aft
         raise InvalidInput(f"found no jobs in {draft.source}")
     text = draft.text()
     parse_crontab(text.encode(), session.project.settings.path, draft.zone).checked()
-    if as_json or session.as_json:
+    if as_json:
         entries = [{"name": item.name, "verdict": item.verdict, "notes": item.notes} for item in draft.items]
         print_json({"source": draft.source, "timezone": draft.zone, "crontab": text, "entries": entries})
     else:
@@ -121,11 +121,9 @@ def _print_report(draft: "Draft") -> None:
 @_after_option
 @click.option("--days", type=click.IntRange(1, 1500), default=365, show_default=True, help="How far ahead to compare.")
 @click.option("--exit-code", is_flag=True, help="Exit 1 if a job is added, removed or changed.")
-@json_option
+@as_json.option
 @click.pass_obj
-def diff(
-    session: Session, old: str, new: str | None, after: str | None, days: int, exit_code: bool, as_json: bool
-) -> None:
+def diff(session: Session, old: str, new: str | None, after: str | None, days: int, exit_code: bool) -> None:
     """Show the jobs added, removed and changed, with the runs gained, lost and moved.
 
     OLD and NEW are each a file, a git revision or REVISION:PATH. By default they are HEAD and the project's crontab.
@@ -145,7 +143,7 @@ def diff(
         what: sum(getattr(change.runs, what) for group in changes.values() for change in group)
         for what in ("gained", "lost", "moved")
     }
-    if as_json or session.as_json:
+    if as_json:
         print_json({**changes, "days": days, "runs": totals})
     else:
         _print_diff(changes, totals, days)

@@ -7,6 +7,7 @@ from itertools import islice
 import click
 
 from celery_crontab.cli.display import note, print_json, print_table, took, when
+from celery_crontab.cli.flags import as_json
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import Unavailable, UnknownRun
 from celery_crontab.model.runs import Record, Run
@@ -14,7 +15,6 @@ from celery_crontab.model.text import plural
 from celery_crontab.usecases.health import Fault, Health, check_health
 from celery_crontab.usecases.views import JobView, Views
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _after_option = click.option("--after", metavar="ISO", help="Look from this time on, and not from now.")
 _COUNT = click.IntRange(0, 100_000)
 
@@ -22,36 +22,36 @@ _COUNT = click.IntRange(0, 100_000)
 @click.command("list")
 @_after_option
 @click.option("--count", type=_COUNT, default=1, help="How many slots to give for each job.")
-@json_option
+@as_json.option
 @click.pass_obj
-def list_jobs(session: Session, after: str | None, count: int, as_json: bool) -> None:
+def list_jobs(session: Session, after: str | None, count: int) -> None:
     """Show each job, its schedule, next run and last outcome."""
-    _print_jobs(list(session.views.jobs(session.instant(after), count)), as_json or session.as_json, "No jobs.")
+    _print_jobs(list(session.views.jobs(session.instant(after), count)), "No jobs.")
 
 
 @click.command("next")
 @_after_option
 @click.option("--count", type=_COUNT, default=10, show_default=True, help="How many slots.")
-@json_option
+@as_json.option
 @click.pass_obj
-def next_slots(session: Session, after: str | None, count: int, as_json: bool) -> None:
+def next_slots(session: Session, after: str | None, count: int) -> None:
     """Show the coming slots of all jobs, in order."""
     slots = session.views.upcoming(session.instant(after), count)
-    if as_json or session.as_json:
+    if as_json:
         return print_json(slots)
     print_table(["SLOT", "JOB"], [(when(slot.slot), slot.job) for slot in slots], "Nothing is scheduled.")
 
 
 @click.command()
 @click.option("--strict", is_flag=True, help="This very second, and not this minute.")
-@json_option
+@as_json.option
 @click.pass_obj
-def due(session: Session, strict: bool, as_json: bool) -> None:
+def due(session: Session, strict: bool) -> None:
     """Show the jobs that are due this minute."""
-    _print_jobs(list(session.views.due(strict)), as_json or session.as_json, "No job is due.")
+    _print_jobs(list(session.views.due(strict)), "No job is due.")
 
 
-def _print_jobs(jobs: list[JobView], as_json: bool, if_empty: str) -> None:
+def _print_jobs(jobs: list[JobView], if_empty: str) -> None:
     if as_json:
         return print_json(jobs)
     rows: list[tuple[str, ...]] = []
@@ -66,13 +66,13 @@ def _print_jobs(jobs: list[JobView], as_json: bool, if_empty: str) -> None:
 @click.command()
 @click.argument("name", required=False)
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many runs.")
-@json_option
+@as_json.option
 @click.pass_obj
-def history(session: Session, name: str | None, limit: int, as_json: bool) -> None:
+def history(session: Session, name: str | None, limit: int) -> None:
     """Show the runs of one job, or of all, newest first."""
     records = list(islice(_records(session, name), limit))
     runs = [Run.of(record) for record in (records if name else sorted(records, key=lambda run: -run.slot))]
-    if as_json or session.as_json:
+    if as_json:
         return print_json(runs)
     rows = [(run.id, run.job, when(run.slot), run.state, run.attempts, took(run), note(run)) for run in runs]
     print_table(["RUN", "JOB", "SLOT", "STATE", "ATTEMPTS", "TOOK", "REASON"], rows, "No runs yet.")
@@ -98,9 +98,9 @@ def _await_run(session: Session, name: str) -> str:
     "--follow", is_flag=True, help="Keep printing until the run ends: for a job, the one under way or else its next."
 )
 @click.option("--attempt", type=click.IntRange(1), help="This attempt only.")
-@json_option
+@as_json.option
 @click.pass_obj
-def logs(session: Session, subject: str, follow: bool, attempt: int | None, as_json: bool) -> None:
+def logs(session: Session, subject: str, follow: bool, attempt: int | None) -> None:
     """Print what a run printed, or a job's latest run."""
     from celery_crontab.cli.following import Follower
 
@@ -110,24 +110,24 @@ def logs(session: Session, subject: str, follow: bool, attempt: int | None, as_j
     if follow:
         return Follower(store).follow_run(subject if named else _await_run(session, subject))
     if record is None:
-        return print_json(None) if as_json or session.as_json else click.echo(f"{subject} has not run yet.", err=True)
+        return print_json(None) if as_json else click.echo(f"{subject} has not run yet.", err=True)
     if attempt and attempt not in (kept.number for kept in record.tries):
         raise UnknownRun(f"run {record.id} has no attempt {attempt} on record")
-    if as_json or session.as_json:
+    if as_json:
         return print_json(Run.of(record, Views(store).output(record, attempt).decode(errors="replace")))
     Follower(store).show(record, attempt)
 
 
 @click.command()
-@json_option
+@as_json.option
 @click.pass_obj
-def status(session: Session, as_json: bool) -> None:
+def status(session: Session) -> None:
     """Check schedulers, workers, the file and waiting runs. Exits 1 when something is wrong."""
     try:
         health = check_health(session.store)
     except Unavailable as error:
         health = Health(False, [Fault("redis", str(error))], [], [], 0, 0, 0)
-    if as_json or session.as_json:
+    if as_json:
         print_json(health)
     else:
         _print_health(health)

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 
 class Session:
-    def __init__(self, app: Any, file: str | None, as_json: bool = False) -> None:
+    def __init__(self, app: Any, file: str | None) -> None:
         """`app` is a Celery app, its import path, or None for the default one."""
-        self._app, self._file, self.as_json = app, file, as_json
+        self._app, self._file = app, file
 
     @cached_property
     def project(self) -> Project:

@@ -7,6 +7,7 @@ import click
 from celery_crontab.alerts.readiness import file_faults, setting_faults
 from celery_crontab.alerts.settings import read_alert_settings
 from celery_crontab.cli.display import print_json
+from celery_crontab.cli.flags import as_json
 from celery_crontab.cli.session import Session
 from celery_crontab.model.english import describe
 from celery_crontab.model.lint import find_warnings
@@ -26,7 +27,7 @@ def validate_file(session: Session) -> int:
         for job in file.jobs
         if job.schedule.count(" ") >= 5
     ]
-    if session.as_json:
+    if as_json:
         found = {"errors": file.errors, "warnings": warnings, "notes": notes}
         listed = {level: [_as_data(problem) for problem in problems] for level, problems in found.items()}
         print_json({"valid": not file.errors, "jobs": len(file.jobs), "timezone": file.zone, **listed})

@@ -2,29 +2,10 @@
 
 import click
 
+from celery_crontab.cli.flags import with_flower
 from celery_crontab.cli.session import Session
 from celery_crontab.errors import InvalidInput
 from celery_crontab.model.schedules import REBOOT
-
-_FLOWER = "celery_crontab.flower"
-
-
-def _note_flower(context: click.Context, _: click.Parameter, wanted: bool) -> None:
-    if wanted:
-        context.meta[_FLOWER] = True
-
-
-flower_option = click.option(
-    "--flower",
-    is_flag=True,
-    expose_value=False,
-    callback=_note_flower,
-    help="With --watch or run, serve Flower and its Crontab page on this machine.",
-)
-
-
-def wants_flower() -> bool:
-    return _FLOWER in click.get_current_context().meta
 
 
 def watch(session: Session, trigger: bool, only: str | None) -> int:
@@ -35,14 +16,14 @@ def watch(session: Session, trigger: bool, only: str | None) -> int:
         # The scheduler runs the @reboot jobs itself.
         return [job.name for job in jobs_to_run(session, only) if only or job.schedule != REBOOT] if trigger else []
 
-    Console(session, [], flower=wants_flower()).run(at_start)
+    Console(session, [], flower=bool(with_flower)).run(at_start)
     return 0
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--no-cron", is_flag=True, help="Leave the scheduler out.")
 @click.option("--scale", metavar="NAME=N", multiple=True, help="Run N of a Procfile's process.")
-@flower_option
+@with_flower.option
 @click.argument("command", metavar="[-- CMD]", nargs=-1, type=click.UNPROCESSED)
 @click.pass_obj
 def run(session: Session, no_cron: bool, scale: tuple[str, ...], command: tuple[str, ...]) -> None:
@@ -66,4 +47,4 @@ def run(session: Session, no_cron: bool, scale: tuple[str, ...], command: tuple[
         root = session.project.settings.path.parent
         lines = read_procfile(root / "Procfile")
         children = residents({name: ["/bin/sh", "-c", line] for name, line in lines.items()}, counts, root)
-    Console(session, children, scheduler=not no_cron, flower=wants_flower()).run()
+    Console(session, children, scheduler=not no_cron, flower=bool(with_flower)).run()
