@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,9 @@ settings.load_profile("seeded")
 # These would override the servers that the tests start.
 for name in [name for name in os.environ if name.startswith("CELERY_")]:
     del os.environ[name]
+
+# A shell starts a background command with SIGINT ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
