@@ -25,8 +25,9 @@ from celery_crontab.model.runs import Run, derived_id, random_id
 from celery_crontab.model.schedules import ONCE, parse_zone
 from celery_crontab.model.text import digest
 from celery_crontab.store import Store
-from celery_crontab.usecases.control import find_job, find_own_job
+from celery_crontab.usecases.control import Control, find_job, find_own_job
 from celery_crontab.usecases.definitions import UNCHANGED, Args, Definer, Target, named_id
+from celery_crontab.usecases.outbox import Outbox
 from celery_crontab.usecases.views import JobView, Views
 
 
@@ -198,13 +199,17 @@ class Crontab:
         from celery import current_app
 
         project = Project(self._app or current_app._get_current_object())
-        project.store  # noqa: B018 (a project with no Redis isn't kept, since an embedded one may yet start)
+        project.require_redis()  # a project without one isn't kept, since an embedded one may yet start
         return project
 
     @cached_property
     def _store(self) -> Store:
         self._project.store.check_format()
         return self._project.store
+
+    @cached_property
+    def _control(self) -> Control:
+        return Control(Outbox(self._store, self._project.publisher))
 
     @cached_property
     def _definer(self) -> Definer:
@@ -223,8 +228,7 @@ class Crontab:
 
     def _change(self, change: str, *arguments: Any, queued: bool) -> Any:
         if not queued:
-            self._store  # noqa: B018 (reading it checks the format)
-            return getattr(self._project.control, change)(*arguments)
+            return getattr(self._control, change)(*arguments)
         self._project.publisher.send_change(change, msgspec.json.encode(arguments).decode())
         return None
 

@@ -17,7 +17,6 @@ from celery_crontab.store.connection import Connection
 if TYPE_CHECKING:  # the rest is imported where it is used, so that commands that only read start sooner
     from celery_crontab.edge.framework import CeleryFramework
     from celery_crontab.edge.publisher import Line, Publisher
-    from celery_crontab.usecases.control import Control
     from celery_crontab.usecases.outbox import Outbox
 
 
@@ -37,15 +36,18 @@ class Project:
     def read_file(self) -> CrontabFile:
         return read_crontab(self.settings.path, self.settings.zone)
 
-    @cached_property
-    def store(self) -> Store:
-        settings = self.settings
-        if not settings.redis_url:
+    def require_redis(self) -> str:
+        if not self.settings.redis_url:
             raise ConfigurationError(
                 "the schedule's state needs Redis: use it as the broker (CELERY_BROKER_URL, or an app given with -A) "
                 "or as the result backend, or set crontab_redis_url. `celery-crontab --watch` starts one of its own"
             )
-        return Store(Connection(settings.redis_url, settings.redis_options, settings.namespace, settings.retention))
+        return self.settings.redis_url
+
+    @cached_property
+    def store(self) -> Store:
+        settings = self.settings
+        return Store(Connection(self.require_redis(), settings.redis_options, settings.namespace, settings.retention))
 
     @cached_property
     def framework(self) -> "CeleryFramework":
@@ -73,12 +75,6 @@ class Project:
         from celery_crontab.usecases.outbox import Outbox
 
         return Outbox(self.store, self.publisher)
-
-    @cached_property
-    def control(self) -> "Control":
-        from celery_crontab.usecases.control import Control
-
-        return Control(self.outbox)
 
     @cached_property
     def app_path(self) -> str | None:

@@ -90,7 +90,7 @@ def _import_job(item: Item, dialect: Dialect, context: Context) -> None:
     if not command:
         raise Inexpressible("the schedule has no command after it")
     if dialect != "supercronic" and "\\\\" in command:
-        item.note(r"the shell now gets \\ as it stands, which some crons make a single backslash")
+        item.note(r"the shell now gets \\ as it stands, which Debian's cron makes a single backslash")
     for assumption in assumptions(command, starts_at_home=dialect != "supercronic"):
         item.note(assumption)
     if stdin:

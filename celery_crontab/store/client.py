@@ -36,6 +36,12 @@ class Client:
         self._warm: list[tuple[Any, float]] = []
         self._pid = os.getpid()
 
+    def _reopen_if_forked(self) -> None:
+        """Another thread may have held the pool's lock at the fork."""
+        if self._pid != os.getpid():
+            _inherited.append(self._redis)
+            self._open()
+
     def execute_many(self, commands: list[tuple[Any, ...]]) -> list[Any]:
         # The client's and the pool's bookkeeping would each cost more than a short script does.
         try:
@@ -54,9 +60,7 @@ class Client:
 
     def _acquire(self) -> Any:
         """A connection that has only just answered, or else one that the pool has checked."""
-        if self._pid != os.getpid():  # another thread may have held the pool's lock at the fork
-            _inherited.append(self._redis)
-            self._open()
+        self._reopen_if_forked()
         try:
             connection, used = self._warm.pop()
         except IndexError:
@@ -78,9 +82,11 @@ class Client:
         return Subscription(self, channels)
 
     def pubsub(self) -> Any:
+        self._reopen_if_forked()
         return self._redis.pubsub()
 
     def close(self) -> None:
+        self._reopen_if_forked()
         self._warm.clear()
         self._pool.disconnect()
 
