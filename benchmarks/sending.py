@@ -6,7 +6,18 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.peers import PEERS, start_peer
-from benchmarks.stage import APP, DEFAULT_LOGGING, cpu_seconds, due_at, ms, next_minute, say, stage, time_to_reach
+from benchmarks.stage import (
+    APP,
+    DEFAULT_LOGGING,
+    cpu_seconds,
+    due_at,
+    ms,
+    next_minute,
+    say,
+    sleep_until,
+    stage,
+    time_to_reach,
+)
 from tests.harness import RabbitMQ, wait_for
 
 
@@ -86,11 +97,13 @@ def start():
         own = time.time() - began
         say("start with 10,000 lines", f"{ms(own)}, {their_time / own:.1f}x faster than RedBeat's {ms(their_time)}")
         edits = []
-        for number in range(5):
+        first_edit = int(time.time()) + 2
+        for number in range(10):
+            # Just before a slot, which then falls at a different point of the parse and of the load each time.
+            sleep_until(first_edit + 3 * number - 0.03 * (number + 1))
             site.crontab(f"@daily noop  # celery: name=new{number}\n{lines}")
             began = time.time()
             wait_for(lambda name=f"new{number}": any(site.store.jobs.named(name)), every=0.01)
             edits.append(time.time() - began)
-            time.sleep(0.37)
-        worst = max(run.created - run.slot for run in site.store.runs.unfinished() if run.slot > began - 7)
+        worst = max(run.created - run.slot for run in site.store.runs.unfinished() if run.slot >= first_edit)
         say("a one-line edit of them", f"{ms(max(edits))} at worst; meanwhile a slot was {ms(worst)} late at worst")

@@ -36,6 +36,8 @@ log = logging.getLogger("celery_crontab")
 
 REBOOT_WINDOW = 30
 SHUTDOWN_LIMIT = 30
+#: How long a slot may wait for the GIL, each time that it needs it, while another thread parses or loads the file.
+_THREAD_TURN = 0.0005
 
 
 class Scheduler(beat.Scheduler):  # type: ignore[misc]
@@ -143,6 +145,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
                 time.sleep(0.5)
             else:
                 time.sleep(0 if self._loader.ready else pause)
+        sys.setswitchinterval(_THREAD_TURN)
         for name, step in self._steps().items():
             loop = Loop(name, step, self._stop)
             loop.start()
