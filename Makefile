@@ -19,7 +19,7 @@ check: .venv/dev
 	.venv/bin/lint-imports
 
 chaos: .venv/dev
-	sh bin/install-programs redis-server
+	sh bin/install-programs redis-server $(if $(findstring --rabbitmq,$(ARGS)),rabbitmq-server)
 	.venv/bin/python -m tests.chaos $(ARGS)
 
 bench: .venv/dev

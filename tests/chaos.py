@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from celery_crontab import Unavailable
-from tests.harness import Redis, Site, wait_for
+from tests.harness import RabbitMQ, Redis, Site, wait_for
 
 POLICIES = ["", "", "", "overlap=queue", "overlap=allow", "catchup=all", "catchup=none", "overlap=replace"]
 
@@ -36,11 +36,13 @@ WITHOUT_CLAIM = """
 
 
 class Chaos:
-    def __init__(self, folder, seed, jobs, lease=None, claim=True):
+    def __init__(self, folder, seed, jobs, lease=None, claim=True, rabbitmq=False):
         self.random = random.Random(seed)
         # Redis writes each change to its file before it answers, so killing it loses nothing that was acknowledged.
         self.redis = Redis(folder / "redis", "--appendfsync", "no", durable=True)
-        self.site = Site(folder, self.redis.url)
+        self.broker = RabbitMQ(folder / "rabbitmq") if rabbitmq else self.redis
+        self.site = Site(folder, self.broker.url)
+        self.site.configure(crontab_redis_url=self.redis.url)
         keep_everything = dict.fromkeys(["crontab_keep_runs", "crontab_max_runs", "crontab_max_bytes"], 10**9)
         self.site.configure("" if claim else WITHOUT_CLAIM, crontab_lease=lease, **keep_everything)
         self.longest_freeze = (lease or 15) * 1.5
@@ -65,6 +67,7 @@ class Chaos:
         finally:
             self.site.close()
             self.redis.teardown()
+            self.broker.teardown()
 
     def strike(self, faults, gap):
         """Each kind of fault once, and then at random."""
@@ -73,7 +76,7 @@ class Chaos:
             self.kill_pool_process: 2,
             self.freeze: 3,
             self.terminate: 3,
-            self.restart_redis: 1,
+            self.restart_server: 1,
             self.purge: 2,
             self.edit: 3,
         }
@@ -116,11 +119,12 @@ class Chaos:
     def terminate(self):
         self.random.choice(self.nodes).send(signal.SIGTERM)
 
-    def restart_redis(self):
-        self.redis.restart(self.random.choice([signal.SIGTERM, signal.SIGKILL]))
+    def restart_server(self):
+        self.random.choice([self.redis, self.broker]).restart(self.random.choice([signal.SIGTERM, signal.SIGKILL]))
 
     def purge(self):
-        self.redis.client.delete("celery")
+        with self.site.app.connection_for_write() as connection:  # a pooled one wouldn't outlive a restart
+            self.site.app.control.purge(connection)
 
     def edit(self):
         """Every audited job stays, in a new place. Others come and go, and the file is sometimes broken."""
@@ -193,14 +197,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=200)
     parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--gap", type=float, default=1.2, help="mean seconds between faults")
-    parser.add_argument("--without-claim", action="store_true", help="break the claim, so that the check must fail")
+    parser.add_argument("--without-claim", dest="claim", action="store_false", help="break it, so the check must fail")
+    parser.add_argument("--rabbitmq", action="store_true", help="use RabbitMQ as the broker")
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Chaos(Path(folder), options.seed, options.jobs, claim=not options.without_claim).running() as chaos,
-    ):
-        chaos.strike(options.faults, options.gap)
-        problems = chaos.audit()
+    with tempfile.TemporaryDirectory() as folder:
+        chaos = Chaos(Path(folder), options.seed, options.jobs, claim=options.claim, rabbitmq=options.rabbitmq)
+        with chaos.running():
+            chaos.strike(options.faults, options.gap)
+            problems = chaos.audit()
     print(f"Faults: {dict(chaos.faults)}\nSlots: {dict(chaos.states)}", *problems[:20], sep="\n")
     print(f"{len(problems)} problems" if problems else "Every slot is accounted for exactly once.")
     return bool(problems)

@@ -11,9 +11,9 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.harness.processes import Process, free_port, wait_for
+from tests.harness.processes import Process, alive, free_port, wait_for
 
-_REDIS = shutil.which("redis-server") or "valkey-server"
+REDIS = "redis" if shutil.which("redis-server") else "valkey"
 
 
 class Redis(Process):
@@ -24,7 +24,7 @@ class Redis(Process):
         self.client = redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 0), protocol=2)
         storage = ["--save", "", "--appendonly", "yes" if durable else "no"]
         address = ["--bind", "127.0.0.1", "--port", self.port, "--dir", folder]
-        command = [_REDIS, *([config, "--sentinel"] if config else storage), *address, *options]
+        command = [f"{REDIS}-server", *([config, "--sentinel"] if config else storage), *address, *options]
         super().__init__(command, folder / "redis.log")
         self.celeryconfig = {"url": self.url, "host_url": self.url}
 
@@ -100,6 +100,13 @@ class RabbitMQ(Process):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
             return True
         return False
+
+    def restart(self, signum):
+        family = self.family()
+        self.send_to_family(signum) if signum == signal.SIGKILL else self.send(signum)
+        wait_for(lambda: not any(map(alive, family)), 90, "RabbitMQ to stop")
+        self.popen.wait()
+        self.start()
 
     def teardown(self):
         super().teardown()
