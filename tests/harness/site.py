@@ -44,7 +44,8 @@ class Site:
         self.root, self.logs = folder / "project", folder / "logs"
         self.logs.mkdir(parents=True)
         self.processes = []
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("CELERY_", "DJANGO_"))}
+        foreign = ("CELERY_", "DJANGO_", "PYTHONUNBUFFERED")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "XDG_STATE_HOME": str(folder / "state"), "TZ": "UTC"}
         self.config = {"broker_url": broker, "timezone": "UTC"}
         self.app_arguments = ["-A", "proj"]

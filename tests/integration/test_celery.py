@@ -15,7 +15,7 @@ from tests.harness import REPOSITORY, Redis, Site, alive, free_port, wait_for
 
 def test_a_plain_worker_runs_what_beat_sends(celery_setup, site):
     site.crontab("* * * * * * mark  # celery: name=tick\n")
-    beat = site.beat()
+    beat = site.beat(env={"PYTHONUNBUFFERED": "1"})  # Celery doesn't flush its banner
     run = site.wait_for_run("tick", "succeeded")
     celery_setup.worker.assert_log_exists(f"Task tick[{run.id}] succeeded")
     assert f"crontab -> {site.root}/crontab" in beat.logs() and "timezone -> UTC" in beat.logs()

@@ -8,6 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 import yaml
 
 from tests.harness import REPOSITORY, free_port, wait_for
+from tests.harness.servers import REDIS
 
 SERVICES = yaml.safe_load((REPOSITORY / "compose.yaml").read_text())["services"]
 
@@ -21,7 +22,8 @@ class Stack:
             "0.0.0.0": "127.0.0.1",
             ":6379": f":{redis_port}",
             " 6379": f" {redis_port}",
-            "redis-server": "redis-server --bind 127.0.0.1",
+            "redis-server": f"{REDIS}-server --bind 127.0.0.1",
+            "redis-cli": f"{REDIS}-cli",
         }
         shutil.rmtree(site.root)
         shutil.copytree(REPOSITORY / "example", site.root, ignore=shutil.ignore_patterns("var", "__pycache__"))
