@@ -22,6 +22,8 @@ HORIZON = 45
 
 _IDLE_PULSE, _BUSY_PULSE, _LONGEST_SILENCE = 0.25, 0.02, 1.0
 _SLICE = 0.004
+#: After a burst. On a small machine, the workers need this core to start those runs.
+_HEAD_START = 0.02
 _TIDY_EVERY = 10
 
 
@@ -52,7 +54,7 @@ class Dispatcher:
         elif planner.first_built <= now:
             self._commit(now)
             if min(planner.first_built, planner.first_unbuilt) > now + _IDLE_PULSE:
-                time.sleep(_SLICE)  # on a small machine, the workers can use this core to start those runs
+                time.sleep(_HEAD_START)
         elif self._committed:
             self._follow_up(*self._committed.popleft())
         elif self._next_pulse <= now < planner.first_built - _SLICE or self._next_pulse <= now - _BUSY_PULSE:
