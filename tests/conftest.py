@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from pytest_celery import CeleryTestBackend, CeleryTestBroker, CeleryTestWorker
 
-from tests.harness import RabbitMQ, Redis, Site
+from tests.harness import RabbitMQ, Redis, SentinelGroup, Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,6 +42,13 @@ def rabbitmq(tmp_path_factory):
     server = RabbitMQ(tmp_path_factory.mktemp("rabbitmq"))
     yield server
     server.teardown()
+
+
+@pytest.fixture
+def sentinel(tmp_path):
+    group = SentinelGroup(tmp_path)
+    yield group
+    group.teardown()
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote
 
 from celery.schedules import ParseException
 
@@ -38,10 +37,7 @@ def _connect(app: Any) -> Connection:
         raise ConfigurationError("give the app that RedBeat runs with -A, or its Redis with -b")
     options = _setting(app, "redis_options", app.conf.broker_transport_options)
     if url.startswith("redis-sentinel") and "sentinels" in options:
-        login = ":".join(quote(options.get(part) or "", safe="") for part in ("username", "password"))
-        url = ";".join(
-            f"sentinel://{login}@{host}:{port}/{options.get('db', 0)}" for host, port in options["sentinels"]
-        )
+        url = ";".join(f"sentinel://{host}:{port}" for host, port in options["sentinels"])
         options = {**options, "master_name": options.get("service_name", "master")}
     tls = _setting(app, "redis_use_ssl", app.conf.broker_use_ssl)
     return Connection(url, {**options, **(tls if isinstance(tls, dict) else {})}, "", Retention())

@@ -121,17 +121,18 @@ class Subscription:
 
 
 def _connect(url: str, options: Mapping[str, Any]) -> redis.Redis:
-    """Read a URL as Celery spells it. `options` are its transport options, with TLS settings among them."""
+    """Read a URL as Celery spells it. `options` are its transport options, and may give what the URL leaves out."""
     first, *others = (urlsplit(part) for part in url.split(";"))
     query = dict(parse_qsl(first.query))
     on_socket = first.scheme.endswith(("socket", "unix"))
     tls = {name: value for name, value in {**options, **query}.items() if name.startswith("ssl_")}
     if isinstance(requirement := tls.get("ssl_cert_reqs"), str):
         tls["ssl_cert_reqs"] = requirement.lower().removeprefix("cert_")
+    database = query.get("virtual_host") or query.get("db") or (not on_socket and first.path.strip("/"))
     settings: dict[str, Any] = {
-        "db": int(query.get("virtual_host") or query.get("db") or (not on_socket and first.path.strip("/")) or 0),
-        "username": unquote(first.username or "") or None,
-        "password": unquote(first.password or "") or None,
+        "db": int(database or options.get("db", 0)),
+        "username": unquote(first.username or "") or options.get("username"),
+        "password": unquote(first.password or "") or options.get("password"),
         "socket_timeout": 5,
         "socket_connect_timeout": 2,
         "retry": Retry(NoBackoff(), 0),  # callers know what is safe to repeat

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from celery_crontab.model.commands import Command
-from tests.harness import SentinelGroup, Site, alive, wait_for
+from tests.harness import Site, alive, wait_for
 
 TICK = "* * * * * * mark  # celery: name=tick overlap=allow\n"
 GATED = "@yearly mark?gate=open  # celery: name=long retries=1 retry_delay=0\n"
@@ -225,13 +225,6 @@ def test_rabbitmq_is_away_for_a_while(site, redis_server, rabbitmq):
     rabbitmq.start()
     more_marks(site)
     assert_each_slot_ran_once(site, "tick")
-
-
-@pytest.fixture
-def sentinel(tmp_path):
-    group = SentinelGroup(tmp_path)
-    yield group
-    group.teardown()
 
 
 @pytest.fixture

@@ -50,6 +50,19 @@ def test_entries_that_redbeat_saved(site, redis_server):
     assert {key: app.redbeat_redis.dump(key) for key in app.redbeat_redis.scan_iter()} == before
 
 
+@pytest.mark.parametrize("through_sentinel", [False, True])
+def test_redbeats_own_connection_options(site, sentinel, through_sentinel):
+    sentinel.master.client.acl_setuser("beat", True, passwords=["+p@ss"], commands=["+@all"], keys=["*"])
+    url, options = f"redis://127.0.0.1:{sentinel.master.port}", {"db": 4, "username": "beat", "password": "p@ss"}
+    if through_sentinel:
+        url = "redis-sentinel://"
+        options |= {"sentinels": [("127.0.0.1", sentinel.sentinel.port)], "service_name": "main"}
+    site.configure(redbeat_redis_url=url, redbeat_redis_options=options)
+    RedBeatSchedulerEntry("poll", "proj.work", schedule(45), app=site.app).save()
+    sentinel.master.client.acl_setuser("default", True, commands=["-zrange"])
+    assert [entry["name"] for entry in site.json("import", "--from", "redbeat")["entries"]] == ["poll"]
+
+
 def move(context, freq, **fields):
     app = Celery(broker="memory://", set_as_current=False)
     rule = rrule(freq, **{"dtstart": START, **fields}, app=app)
