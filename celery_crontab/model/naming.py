@@ -12,7 +12,10 @@ from celery_crontab.model.jobs import Job
 from celery_crontab.model.text import digest
 
 _LAUNCHER = re.compile(r"(?:ba|da|z)?sh|python[\d.]*|php[\d.]*|node|perl|ruby|env|exec|nice|nohup|time")
-_PREAMBLE = re.compile(r"""(?:\w+=(?:[^\s"'`$\\(]|"[^"`$\\]*"|'[^']*')*\s+|cd\s+[^\s;&]+\s*(?:&&|;)\s*|[({]\s*)*+""")
+_PREAMBLE = re.compile(
+    r"""(?:\w+=(?:[^\s"'`$\\(]|"[^"`$\\]*"|'[^']*')*\s+|cd\s+[^\s;&]+\s*(?:&&|;)\s*|[({]\s*)*+"""
+    r"(?:\$\{?\w+\}?(?=/))?"  # the start of $HOME/bin/program
+)
 _PLAIN_WORD = re.compile(r"[\w./~+-]+(?=$|[\s;&|<>)])")
 _SCRIPT_FILE = re.compile(r".*\.(?:sh|bash|py|php|js|mjs|pl|rb)")
 

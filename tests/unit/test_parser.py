@@ -39,6 +39,9 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
         ("( cd /srv && make )", "shell", "make"),
         ("[ -x /bin/true ] && true", "shell", "shell"),
         ("sun-report --all", "shell", "sun-report"),
+        ("$HOME/bin/rotate s3cret", "shell", "rotate"),
+        ("bash ${APP}/nightly.sh", "shell", "nightly.sh"),
+        ("$PROGRAM s3cret", "shell", "shell"),
         ("7z a backup.7z .", "shell", "7z"),
     ],
 )
