@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.stage import DEFAULT_LOGGING, megabytes, say, stage, start_worker
+from benchmarks.stage import DEFAULT_LOGGING, megabytes, say, sleep_until, stage, start_worker
 
 
 def soak(minutes=20):
@@ -10,9 +10,10 @@ def soak(minutes=20):
         commands = ["noop"] * 8 + ["echo $CRONTAB_RUN_ID", "false"]
         site.crontab("".join(f"* * * * * * {commands[n % 10]}  # celery: name=j{n}\n" for n in range(100)))
         worker, beat = start_worker(site), site.beat(**DEFAULT_LOGGING)
-        began = time.time()
+        began = int(time.time())
         for minute in range(2, minutes + 1, 2):
-            time.sleep(began + minute * 60 - time.time())
+            # Between slots, since a job's process passes for the worker's until it has executed its command.
+            sleep_until(began + minute * 60 + 0.8)
             workers = sum(megabytes(member) for member in worker.family() if member.name() == "celery")
             redis = site.redis.client.info("memory")["used_memory"] / 1e6
             kept = site.store.redis.call("HLEN", "runs")
