@@ -7,7 +7,9 @@ import tempfile
 from collections import defaultdict
 from statistics import median
 
-from benchmarks.stage import DEFAULT_LOGGING, ms, say, stage, start_worker
+import psutil
+
+from benchmarks.stage import DEFAULT_LOGGING, cpu_seconds, ms, say, stage, start_worker
 from tests.harness import wait_for
 
 SLOTS = 20
@@ -26,6 +28,26 @@ def _lateness(site, jobs):
     return median(max(starts) for starts in list(by_slot.values())[3:-1])
 
 
+def _profile(site, worker, jobs):
+    """The CPU time that each run of the next slots takes, by where it is spent."""
+    pool = psutil.Process(worker.pid).children()
+
+    def spent():
+        return {
+            "the command": sum(
+                times.children_user + times.children_system for times in map(psutil.Process.cpu_times, pool)
+            ),
+            "the pool process": sum(map(cpu_seconds, pool)),
+            "the worker's main process": cpu_seconds(worker),
+            "Redis": cpu_seconds(site.redis),
+        }
+
+    before, runs = spent(), SLOTS * jobs
+    last = len(site.lines("started")) + runs
+    wait_for(lambda: len(site.lines("started")) >= last, 120, every=0.5)
+    return ", ".join(f"{part} {ms((seconds - before[part]) / runs)}" for part, seconds in spent().items())
+
+
 def shell_start():
     with tempfile.TemporaryDirectory() as environment:  # its own, since it wants other versions of some libraries
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
@@ -33,8 +55,10 @@ def shell_start():
         for jobs in 1, 10:
             with stage() as site:
                 site.crontab("".join(f"* * * * * * {_command(site)} # celery: name=j{n}\n" for n in range(jobs)))
-                start_worker(site), site.beat(**DEFAULT_LOGGING)
+                worker, _ = start_worker(site), site.beat(**DEFAULT_LOGGING)
                 own = _lateness(site, jobs)
+                if jobs > 1:
+                    say(f"CPU for each of {jobs} runs", _profile(site, worker, jobs))
             with stage() as site:
                 job = '  - name: j{}\n    command: {}\n    schedule: "* * * * * * *"\n'
                 config = "jobs:\n" + "".join(job.format(n, json.dumps(_command(site))) for n in range(jobs))
