@@ -25,9 +25,8 @@ from celery_crontab.model.runs import Run, derived_id, random_id
 from celery_crontab.model.schedules import ONCE, parse_zone
 from celery_crontab.model.text import digest
 from celery_crontab.store import Store
-from celery_crontab.usecases.control import Control, find_job, find_own_job
+from celery_crontab.usecases.control import find_job, find_own_job
 from celery_crontab.usecases.definitions import UNCHANGED, Args, Definer, Target, named_id
-from celery_crontab.usecases.outbox import Outbox
 from celery_crontab.usecases.views import JobView, Views
 
 
@@ -202,14 +201,9 @@ class Crontab:
         project.require_redis()  # a project without one isn't kept, since an embedded one may yet start
         return project
 
-    @cached_property
+    @property
     def _store(self) -> Store:
-        self._project.store.check_format()
-        return self._project.store
-
-    @cached_property
-    def _control(self) -> Control:
-        return Control(Outbox(self._store, self._project.publisher))
+        return self._project.checked_store
 
     @cached_property
     def _definer(self) -> Definer:
@@ -228,7 +222,8 @@ class Crontab:
 
     def _change(self, change: str, *arguments: Any, queued: bool) -> Any:
         if not queued:
-            return getattr(self._control, change)(*arguments)
+            self._store  # noqa: B018 (reading it checks the format)
+            return getattr(self._project.control, change)(*arguments)
         self._project.publisher.send_change(change, msgspec.json.encode(arguments).decode())
         return None
 

@@ -33,10 +33,9 @@ class Session:
     def file(self) -> CrontabFile:
         return self.project.read_file().checked()
 
-    @cached_property
+    @property
     def store(self) -> Store:
-        self.project.store.check_format()
-        return self.project.store
+        return self.project.checked_store
 
     @cached_property
     def is_loaded(self) -> bool:

@@ -17,6 +17,7 @@ from celery_crontab.store.connection import Connection
 if TYPE_CHECKING:  # the rest is imported where it is used, so that commands that only read start sooner
     from celery_crontab.edge.framework import CeleryFramework
     from celery_crontab.edge.publisher import Line, Publisher
+    from celery_crontab.usecases.control import Control
     from celery_crontab.usecases.outbox import Outbox
 
 
@@ -50,6 +51,12 @@ class Project:
         return Store(Connection(self.require_redis(), settings.redis_options, settings.namespace, settings.retention))
 
     @cached_property
+    def checked_store(self) -> Store:
+        """The store, once Redis has answered that its data is in a format that this release reads."""
+        self.store.check_format()
+        return self.store
+
+    @cached_property
     def framework(self) -> "CeleryFramework":
         from celery_crontab.edge.framework import CeleryFramework
 
@@ -75,6 +82,12 @@ class Project:
         from celery_crontab.usecases.outbox import Outbox
 
         return Outbox(self.store, self.publisher)
+
+    @cached_property
+    def control(self) -> "Control":
+        from celery_crontab.usecases.control import Control
+
+        return Control(self.outbox)
 
     @cached_property
     def app_path(self) -> str | None:

@@ -87,7 +87,7 @@ class WorkerNode:
         """A change that was asked for with `queued=True`. Nothing is signed here: the caller did that, or didn't."""
         if change.startswith("_") or change not in vars(Control):
             raise CrontabError(f"there is no change called {change!r}")
-        method = getattr(Control(self._project.outbox), change)
+        method = getattr(self._project.control, change)
         *types, _ = typing.get_type_hints(method).values()
         method(*msgspec.json.decode(arguments, type=tuple[*types]))  # type: ignore[valid-type]
 
@@ -97,7 +97,7 @@ class WorkerNode:
             advice = "start beat with -S celery_crontab.Scheduler"
             log.warning("Ignored %s from a DatabaseScheduler; %s", printable(name), advice)
         else:
-            Control(self._project.outbox).trigger(name, derived_id("admin", request.id))
+            self._project.control.trigger(name, derived_id("admin", request.id))
 
     @cached_property
     def _executor(self) -> Executor | Runners:
