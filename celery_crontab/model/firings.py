@@ -10,11 +10,18 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from celery_crontab.model.fields import HOUR, MINUTE, SECOND, parse_field
-from celery_crontab.model.schedules import Between, Cron, Every, Schedule, parse_schedule
+from celery_crontab.model.schedules import (
+    LONGEST_CLOCK_CHANGE,
+    Between,
+    Cron,
+    Every,
+    Schedule,
+    clock_change,
+    utc_offset,
+)
 from celery_crontab.model.wallclock import DAY_SECONDS, WallTimes
 
 _DAY_BYTES = 24 * 60 // 8
-_NEAR_CHANGE = 3 * 3600
 _MIDNIGHT = {unit.name: parse_field(unit, "0") for unit in (SECOND, MINUTE, HOUR)}
 
 #: Lists the slots in (after, through].
@@ -103,8 +110,9 @@ class Firings:
             return cls(window, dict.fromkeys(seconds, steady))
         walked: list[int] = []
         for change in changes:
-            steady ^= steady & window.minutes(change - _NEAR_CHANGE, change + _NEAR_CHANGE)
-            walked += walk(change - _NEAR_CHANGE - 1, change + _NEAR_CHANGE - 1)
+            start, stop = change - LONGEST_CLOCK_CHANGE, change + LONGEST_CLOCK_CHANGE
+            steady ^= steady & window.minutes(start, stop)
+            walked += walk(start - 1, stop - 1)
         return cls(window, dict.fromkeys(seconds, steady)) | cls.listed(walked, window)
 
     def between(self, first: int, last: int) -> "Firings":
@@ -150,12 +158,11 @@ def _days(midnights: WallTimes, window: Window) -> frozenset[int]:
 @lru_cache(maxsize=512)
 def _offsets(zone: tzinfo, window: Window) -> tuple[dict[int, int], list[int]]:
     """The minutes that the zone spends at each UTC offset, and the instants of its clock changes."""
-    daily = parse_schedule("@daily")
-    assert isinstance(daily, Cron)
-    clock = Cron(daily.times, zone)
     days = [day * DAY_SECONDS for day in window.days] + [window.days.stop * DAY_SECONDS]
-    changes = [clock.clock_change(eve, day) for eve, day in pairwise(days) if clock.offset(eve) != clock.offset(day)]
+    changes = [
+        clock_change(zone, eve, day) for eve, day in pairwise(days) if utc_offset(zone, eve) != utc_offset(zone, day)
+    ]
     offsets: dict[int, int] = defaultdict(int)
     for start, stop in pairwise([days[0], *changes, days[-1]]):
-        offsets[clock.offset(start)] |= window.minutes(start, stop)
+        offsets[utc_offset(zone, start)] |= window.minutes(start, stop)
     return offsets, changes

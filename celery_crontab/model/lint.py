@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -13,7 +13,7 @@ from celery_crontab.model.commands import Command, missing_script
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import program
 from celery_crontab.model.parser import CrontabFile, Problem
-from celery_crontab.model.schedules import Cron, Untimed, field_texts, parse_schedule
+from celery_crontab.model.schedules import Cron, Untimed, clock_change, field_texts, utc_offset
 from celery_crontab.model.scripts import Scripts
 from celery_crontab.model.wallclock import DAY_SECONDS
 
@@ -99,22 +99,20 @@ def _schedule_doubts(job: Job, now: float) -> Iterator[str]:
             if any(int(step) > size for step in re.findall(r"/([0-9]+)", text)):
                 yield f"the {unit.name} step in {text} is over {size}, so it picks one value; @every gives an interval"
     if not pattern.follows_clock:
-        for day, start, stop, effect in _clock_changes(job.zone, int(now)):
+        for day, start, stop, effect in _clock_changes(job.tzinfo, int(now)):
             if pattern.times.count(start, stop):
                 yield f"a clock change on {day} in {job.zone} {effect}"
 
 
 @cache
-def _clock_changes(zone: str, now: int) -> list[tuple[str, int, int, str]]:
+def _clock_changes(zone: tzinfo, now: int) -> list[tuple[str, int, int, str]]:
     """The coming year's changes: the date, the wall times affected, and what becomes of a job set for them."""
-    clock = parse_schedule("@daily", zone)
-    assert isinstance(clock, Cron)
     changes = []
     for before, after in pairwise(range(now, now + 372 * DAY_SECONDS, 7 * DAY_SECONDS)):
-        old, new = clock.offset(before), clock.offset(after)
+        old, new = utc_offset(zone, before), utc_offset(zone, after)
         if old != new:
-            at = clock.clock_change(before, after)
-            local = datetime.fromtimestamp(at, clock.zone)
+            at = clock_change(zone, before, after)
+            local = datetime.fromtimestamp(at, zone)
             effect = f"skips this time, so it runs at {local:%H:%M}" if new > old else "repeats this time; it runs once"
             changes.append((f"{local:%Y-%m-%d}", at + min(old, new), at + max(old, new), effect))
     return changes

@@ -35,7 +35,7 @@ _LAYOUTS = {
     7: (SECOND, MINUTE, HOUR, DAY, MONTH, WEEKDAY, YEAR),
 }
 _WALL_EPOCH = datetime(1970, 1, 1)
-_LONGEST_CLOCK_CHANGE = 3 * 3600
+LONGEST_CLOCK_CHANGE = 3 * 3600
 
 
 class Schedule(ABC):
@@ -123,9 +123,9 @@ class Cron(Schedule):
         return slot
 
     def count(self, after: int, through: int) -> int:
-        offset = self.offset(through)
-        steady_since = after if self.follows_clock else after - _LONGEST_CLOCK_CHANGE
-        if through - after <= DAY_SECONDS and self.offset(steady_since) == offset:
+        offset = utc_offset(self.zone, through)
+        steady_since = after if self.follows_clock else after - LONGEST_CLOCK_CHANGE
+        if through - after <= DAY_SECONDS and utc_offset(self.zone, steady_since) == offset:
             return self.times.count(after + offset + 1, through + offset + 1)
         if through - after <= 60:
             return sum(1 for _ in self.slots(after, through))
@@ -133,21 +133,21 @@ class Cron(Schedule):
         return self.count(after, middle) + self.count(middle, through)
 
     def _search(self, after: int) -> int | None:
-        wall = after + self.offset(after)
+        wall = after + utc_offset(self.zone, after)
         slot = self._first_from(wall + 1, after)
         _, second_pass = self._instants(wall)
         if self.follows_clock and second_pass > after:
             # The clock is about to go back, so wall times that have passed will come again.
-            change = self.clock_change(after, second_pass)
+            change = clock_change(self.zone, after, second_pass)
             if slot is None or slot >= change:
-                return self._first_from(change + self.offset(change), change - 1)
+                return self._first_from(change + utc_offset(self.zone, change), change - 1)
         return slot
 
     def _first_from(self, start: int, after: int) -> int | None:
         while (wall := self.times.first_from(start)) is not None:
             first, second = self._instants(wall)
             if first > second:  # in a gap
-                instants = [] if self.follows_clock else [self.clock_change(second, first)]
+                instants = [] if self.follows_clock else [clock_change(self.zone, second, first)]
             else:
                 instants = [first, second] if self.follows_clock else [first]
             for instant in instants:
@@ -156,18 +156,20 @@ class Cron(Schedule):
             start = wall + 1
         return None
 
-    def clock_change(self, before: int, after: int) -> int:
-        """The instant at which the clock changes, given one on each side of it."""
-        old = self.offset(before)
-        return before + bisect_left(range(before, after), True, key=lambda at: self.offset(at) != old)
-
     def _instants(self, wall: int) -> tuple[int, int]:
         """A wall time read with the offsets before and after a change. They are equal away from one."""
         naive = _WALL_EPOCH + timedelta(seconds=wall)
         return wall - _seconds(self.zone.utcoffset(naive)), wall - _seconds(self.zone.utcoffset(naive.replace(fold=1)))
 
-    def offset(self, instant: int) -> int:
-        return _seconds(datetime.fromtimestamp(instant, self.zone).utcoffset())
+
+def utc_offset(zone: tzinfo, instant: int) -> int:
+    return _seconds(datetime.fromtimestamp(instant, zone).utcoffset())
+
+
+def clock_change(zone: tzinfo, before: int, after: int) -> int:
+    """The instant at which the clock changes, given one on each side of it."""
+    old = utc_offset(zone, before)
+    return before + bisect_left(range(before, after), True, key=lambda at: utc_offset(zone, at) != old)
 
 
 def _seconds(offset: timedelta | None) -> int:
