@@ -13,7 +13,7 @@ from celery_crontab.model.fields import WEEKDAY, Unit, parse_field
 from celery_crontab.model.firings import Firings
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.lines import comment_start
-from celery_crontab.model.parser import ENV_LINE, is_user
+from celery_crontab.model.parser import ENV_LINE, HOLDS_NUL, is_user, text_lines
 from celery_crontab.model.schedules import REBOOT, Schedule, Untimed, field_texts, parse_schedule
 
 Dialect = Literal["crontab", "system", "supercronic"]
@@ -31,10 +31,9 @@ _RANGE = re.compile(r"(\w+)-(\w+)")
 
 def import_crontab(content: bytes, dialect: Dialect | None, context: Context) -> Draft:
     """With no dialect, it is a system crontab if its jobs have a user column, and else a user's."""
-    text = content.decode("utf-8-sig", "replace").rstrip("\x1a")
-    if "\0" in text:
-        raise InvalidInput("the file holds NUL bytes, as UTF-16 does; save it as UTF-8")
-    lines = [(f"line {n}", line.lstrip("\ufeff").strip()) for n, line in enumerate(re.split(r"\r*\n|\r", text), 1)]
+    if b"\0" in content:
+        raise InvalidInput(HOLDS_NUL)
+    lines = [(f"line {n}", line.lstrip("\ufeff").strip()) for n, line in enumerate(text_lines(content), 1)]
     dialect = dialect or ("system" if _has_user_column([line for _, line in lines if _is_job(line)]) else "crontab")
     if dialect == "supercronic":  # its variables apply to every job, wherever they stand
         lines.sort(key=lambda numbered: not ENV_LINE.match(numbered[1]))

@@ -23,6 +23,7 @@ MAX_BYTES = 32 * 1024 * 1024
 MAX_JOBS = 200_000
 MAX_LINE_BYTES = 64 * 1024
 MAX_ERRORS = 200
+HOLDS_NUL = "the file holds NUL bytes, as UTF-16 does; save it as UTF-8"
 
 ENV_LINE = re.compile(r"""\s*(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""")
 _DEFAULTS = re.compile(r"\s*#\s*celery\s+defaults?\s*:", re.IGNORECASE)
@@ -89,6 +90,10 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
+def text_lines(content: bytes) -> list[str]:
+    return re.split(r"\r*\n|\r", content.decode("utf-8-sig", "replace").rstrip("\x1a"))
+
+
 def read_crontab(path: Path, zone: str) -> CrontabFile:
     return parse_crontab(read_bytes(path), path, zone)
 
@@ -109,9 +114,9 @@ class Parser:
         self.number, self.line = 0, ""
 
     def parse(self, content: bytes) -> CrontabFile:
-        lines = re.split(r"\r*\n|\r", content.decode("utf-8-sig", "replace").rstrip("\x1a"))
+        lines = text_lines(content)
         if "\0" in lines[0] or "\0" in "".join(lines[1:2]):
-            self.file.errors.append(Problem(1, 1, "the file holds NUL bytes, as UTF-16 does; save it as UTF-8"))
+            self.file.errors.append(Problem(1, 1, HOLDS_NUL))
         elif beyond := _line_past_job_limit(lines):
             self.file.errors.append(Problem(beyond, 1, f"the file has more than the limit of {MAX_JOBS:,} jobs"))
         else:
