@@ -127,8 +127,7 @@ def _view(row: Any) -> "celery_crontab.JobView":
     from celery_crontab.usecases.views import Views
 
     store = _crontab()._store
-    job = find_job(store, _job(row) or "").job
-    return next(Views(store).view([(job, store.jobs.paused_until([job.id])[0])], store.now()))
+    return Views(store).job(find_job(store, _job(row) or "").job, store.now())
 
 
 @cache

@@ -95,8 +95,7 @@ class Board:
         """None for a job that has left the schedule."""
         if not (found := next(self._store.jobs.named(name), None)):
             return None
-        (until,) = self._store.jobs.paused_until([found.job.id])
-        return self._job(next(self._views.view([(found.job, until)], self._now, count=_COMING)))
+        return self._job(self._views.job(found.job, self._now, _COMING))
 
     def _row(self, standing: Standing, view: JobView, span: int) -> Data:
         records = self._store.runs.of_job(standing.job.id)

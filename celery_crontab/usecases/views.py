@@ -61,6 +61,9 @@ class Views:
         for page in self.pages():
             yield from self.view(page, now, after, count)
 
+    def job(self, job: Job, now: float, count: int = 1) -> JobView:
+        return next(self.view(self._with_pauses([job]), now, count=count))
+
     def view(
         self, page: list[tuple[Job, float]], now: float, after: float | None = None, count: int = 1
     ) -> Iterator[JobView]:
@@ -89,9 +92,7 @@ class Views:
 
     def pages(self) -> Iterator[list[tuple[Job, float]]]:
         """Each job, with when its pause ends."""
-        for page in batches(self._all_jobs()):
-            pauses = self._store.jobs.paused_until([job.id for job in page]) if self._store else [0] * len(page)
-            yield list(zip(page, pauses, strict=True))
+        return map(self._with_pauses, batches(self._all_jobs()))
 
     def upcoming(self, after: float | None = None, count: int = 1) -> list[Slot]:
         """The next slots of all jobs, in order."""
@@ -128,6 +129,10 @@ class Views:
     def output(self, record: Record, attempt: int | None = None) -> bytes:
         assert self._store
         return self._store.runs.output(record.id, attempt or record.attempts)
+
+    def _with_pauses(self, jobs: list[Job]) -> list[tuple[Job, float]]:
+        pauses = self._store.jobs.paused_until([job.id for job in jobs]) if self._store else [0] * len(jobs)
+        return list(zip(jobs, pauses, strict=True))
 
     def _one_offs(self, name: str, records: Iterator[Record]) -> Iterator[Record]:
         assert self._store
