@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-from tests.harness.processes import Process, free_port, wait_for
+from tests.harness.processes import free_port
+from tests.harness.servers import Server
 
 _BECOME = "import os, sys; os.setgid({0.pw_gid}); os.setuid({0.pw_uid}); os.execv(sys.argv[1], sys.argv[1:])"
 
@@ -23,7 +24,7 @@ def _program(name):
     return found
 
 
-class Postgres(Process):
+class Postgres(Server):
     def __init__(self, log):
         # It refuses to run as root, and another user can't enter pytest's folders.
         self._folder, before = Path(tempfile.mkdtemp(prefix="postgres-")), []
@@ -36,12 +37,7 @@ class Postgres(Process):
         options = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", "", "-F"]
         super().__init__([*before, _program("postgres"), *options], log, self._folder)
 
-    def start(self):
-        super().start()
-        wait_for(self._answers, what="PostgreSQL to start")
-
     def _answers(self):
-        assert self.running, self.logs()
         try:
             return self.execute("SELECT 1")
         except psycopg.OperationalError:

@@ -16,7 +16,21 @@ from tests.harness.processes import Process, alive, free_port, wait_for
 REDIS = "redis" if shutil.which("redis-server") else "valkey"
 
 
-class Redis(Process):
+class Server(Process):
+    """Starting it waits until its `_answers()` is true."""
+
+    start_limit, poll = 40, 0.03
+
+    def start(self):
+        def answers():
+            assert self.running, self.logs()
+            return self._answers()
+
+        super().start()
+        wait_for(answers, self.start_limit, f"{type(self).__name__} to start", self.poll)
+
+
+class Redis(Server):
     def __init__(self, folder, *options, durable=False, config=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
@@ -28,12 +42,7 @@ class Redis(Process):
         super().__init__(command, folder / "redis.log")
         self.celeryconfig = {"url": self.url, "host_url": self.url}
 
-    def start(self):
-        super().start()
-        wait_for(self._answers, what="Redis to start")
-
     def _answers(self):
-        assert self.running, self.logs()
         try:
             return self.client.info("server")["process_id"] == self.pid and self.client.ping()
         except redis.AuthenticationError:
@@ -67,7 +76,9 @@ class SentinelGroup:
             server.teardown()
 
 
-class RabbitMQ(Process):
+class RabbitMQ(Server):
+    start_limit, poll = 120, 0.2
+
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.port, epmd_port = free_port(), free_port()
@@ -91,12 +102,7 @@ class RabbitMQ(Process):
         debian = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
         super().__init__([debian if debian.exists() else "rabbitmq-server"], folder / "server.log", folder, env)
 
-    def start(self):
-        super().start()
-        wait_for(self._answers, 120, "RabbitMQ to start", every=0.2)
-
     def _answers(self):
-        assert self.running, self.logs()
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
             return True
         return False
