@@ -16,7 +16,7 @@ from celery_crontab.model.schedules import (
     Cron,
     Every,
     Schedule,
-    clock_change,
+    clock_changes,
     utc_offset,
 )
 from celery_crontab.model.wallclock import DAY_SECONDS, WallTimes
@@ -159,9 +159,7 @@ def _days(midnights: WallTimes, window: Window) -> frozenset[int]:
 def _offsets(zone: tzinfo, window: Window) -> tuple[dict[int, int], list[int]]:
     """The minutes that the zone spends at each UTC offset, and the instants of its clock changes."""
     days = [day * DAY_SECONDS for day in window.days] + [window.days.stop * DAY_SECONDS]
-    changes = [
-        clock_change(zone, eve, day) for eve, day in pairwise(days) if utc_offset(zone, eve) != utc_offset(zone, day)
-    ]
+    changes = clock_changes(zone, days)
     offsets: dict[int, int] = defaultdict(int)
     for start, stop in pairwise([days[0], *changes, days[-1]]):
         offsets[utc_offset(zone, start)] |= window.minutes(start, stop)

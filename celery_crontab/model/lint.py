@@ -6,14 +6,13 @@ import shutil
 from collections.abc import Collection, Iterator
 from datetime import datetime, tzinfo
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 from celery_crontab.model.commands import Command, missing_script
 from celery_crontab.model.jobs import Job
 from celery_crontab.model.naming import program
 from celery_crontab.model.parser import CrontabFile, Problem
-from celery_crontab.model.schedules import Cron, Untimed, clock_change, field_texts, utc_offset
+from celery_crontab.model.schedules import Cron, Untimed, clock_changes, field_texts, utc_offset
 from celery_crontab.model.scripts import Scripts
 from celery_crontab.model.wallclock import DAY_SECONDS
 
@@ -108,11 +107,8 @@ def _schedule_doubts(job: Job, now: float) -> Iterator[str]:
 def _clock_changes(zone: tzinfo, now: int) -> list[tuple[str, int, int, str]]:
     """The coming year's changes: the date, the wall times affected, and what becomes of a job set for them."""
     changes = []
-    for before, after in pairwise(range(now, now + 372 * DAY_SECONDS, 7 * DAY_SECONDS)):
-        old, new = utc_offset(zone, before), utc_offset(zone, after)
-        if old != new:
-            at = clock_change(zone, before, after)
-            local = datetime.fromtimestamp(at, zone)
-            effect = f"skips this time, so it runs at {local:%H:%M}" if new > old else "repeats this time; it runs once"
-            changes.append((f"{local:%Y-%m-%d}", at + min(old, new), at + max(old, new), effect))
+    for at in clock_changes(zone, range(now, now + 372 * DAY_SECONDS, 7 * DAY_SECONDS)):
+        old, new, local = utc_offset(zone, at - 1), utc_offset(zone, at), datetime.fromtimestamp(at, zone)
+        effect = f"skips this time, so it runs at {local:%H:%M}" if new > old else "repeats this time; it runs once"
+        changes.append((f"{local:%Y-%m-%d}", at + min(old, new), at + max(old, new), effect))
     return changes

@@ -4,10 +4,11 @@ import math
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from functools import cache, lru_cache
+from itertools import pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
 from celery_crontab.errors import InvalidInput, InvalidOption, InvalidSchedule, did_you_mean
@@ -170,6 +171,12 @@ def clock_change(zone: tzinfo, before: int, after: int) -> int:
     """The instant at which the clock changes, given one on each side of it."""
     old = utc_offset(zone, before)
     return before + bisect_left(range(before, after), True, key=lambda at: utc_offset(zone, at) != old)
+
+
+def clock_changes(zone: tzinfo, instants: Iterable[int]) -> list[int]:
+    """The changes among rising instants, which must be close enough to have at most one between them."""
+    steps = pairwise(instants)
+    return [clock_change(zone, a, b) for a, b in steps if utc_offset(zone, a) != utc_offset(zone, b)]
 
 
 def _seconds(offset: timedelta | None) -> int:
