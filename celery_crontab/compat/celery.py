@@ -8,6 +8,7 @@
   `_log_error`.
 - A worker's `Consumer` makes its message handler in `create_task_handler`, builds tracers in `update_strategies`,
   consumes inside `loop`, and reconnects if `blueprint.start` raises a connection error.
+- A `Consumer` keeps rate limits in `task_buckets`. Its `event_dispatcher` sends only its `groups`, if it has any.
 - `worker.state` holds the revoked ids and the requests that a worker has.
 - `Task.replace` ends its task with an `Ignore` that has a fixed text.
 - `worker.control.Panel.data` holds the handlers of remote control commands.
@@ -133,6 +134,7 @@ def is_replacement(error: BaseException | None) -> bool:
 
 def missing_consumer_hooks(consumer: Any) -> list[str]:
     wanted = [(consumer, name) for name in ("create_task_handler", "update_strategies", "loop", "blueprint")]
+    wanted += [(consumer, "task_buckets")]
     wanted += [(Task, "__trace__"), (Request, "_apply_result"), (state, "revoked"), (state, "requests")]
     return [name for owner, name in wanted if not hasattr(owner, name)]
 
@@ -197,6 +199,16 @@ def before_revoking(callback: Callable[[list[str], bool], None]) -> None:
         Panel.data[name] = announced(Panel.data[name], terminates=name == "terminate")
 
 
+def is_receiving_observed(consumer: Any, task: Any, apart_from: Callable[..., None]) -> bool:
+    """Whether a message of this task has an effect before it reaches the pool, or when the pool discards it."""
+    events = consumer.event_dispatcher
+    if events and events.enabled and (not events.groups or "task" in events.groups):
+        return True
+    if consumer.task_buckets.get(task.name) or (task.Request, task.Strategy) != (Task.Request, Task.Strategy):
+        return True
+    return _has_receivers((signals.task_received, signals.task_revoked), apart_from)
+
+
 def revoke_here(task_id: str) -> None:
     """Make this worker discard the task, and report it as revoked in the usual ways."""
     state.revoked.add(task_id)
@@ -217,8 +229,11 @@ def active_requests() -> list[Any]:
 
 
 def has_publish_receivers(apart_from: Callable[..., None]) -> bool:
-    published = signals.before_task_publish, signals.after_task_publish, signals.task_sent
-    return any(receiver is not apart_from for signal in published for _, receiver in signal.receivers)
+    return _has_receivers((signals.before_task_publish, signals.after_task_publish, signals.task_sent), apart_from)
+
+
+def _has_receivers(among: Iterable[Any], apart_from: Callable[..., None]) -> bool:
+    return any(receiver != apart_from for signal in among for _, receiver in signal.receivers)
 
 
 def broadcast_on(app: Any, connection: Any, command: str) -> list[dict[str, Any]]:

@@ -45,7 +45,7 @@ class WorkerNode:
     def __init__(self, app: Any, name: str, time_limit: float | None = None) -> None:
         self._project, self._name = Project(app), name
         self._executor = WorkerExecutor(self._project, name)
-        self._receiver = Receiver(self._project, name)
+        self._receiver = Receiver(self._project, name, self._is_receiving_observed)
         self._children = ChildHolds(self._project)
         self.tracing = Tracing(self._project, self._executor, time_limit or app.conf.task_time_limit)
         self._consumption: Consumption | None = None
@@ -58,7 +58,7 @@ class WorkerNode:
 
     def attach(self, consumer: Any) -> None:
         """Hook into the worker's consumer before it first connects."""
-        app = self._project.app
+        self._consumer, app = consumer, self._project.app
         for name in RUN_TASK, CHANGE_TASK:  # all jobs would share the bucket of an annotation for "*"
             app.tasks[name].rate_limit = 0
         consumer.reset_rate_limits()
@@ -73,7 +73,7 @@ class WorkerNode:
         hooks.reconnect_on_channel_errors(consumer, when=lambda: self._started)
         if self._project.settings.redis_url:
             hooks.before_revoking(lambda ids, terminate: revoking.cancel_revoked(self._project.store, ids, terminate))
-            signals.task_revoked.connect(self._on_revoked)
+            signals.task_revoked.connect(self._on_revoked, weak=False)
             with suppress(Unavailable):  # before it is ready, or its queues would pass for someone else's
                 self._declare(list(app.amqp.queues.consume_from))
 
@@ -142,6 +142,9 @@ class WorkerNode:
                 yield
         finally:
             self._receiver.on_disconnected()
+
+    def _is_receiving_observed(self, task: Any) -> bool:
+        return hooks.is_receiving_observed(self._consumer, task, apart_from=self._on_revoked)
 
     def _on_revoked(self, sender: Any, request: Any, terminated: bool, expired: bool, **_: object) -> None:
         revoking.end_discarded(self._project.store, sender, request, terminated, expired)

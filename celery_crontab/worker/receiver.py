@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -29,8 +30,9 @@ class _Held(NamedTuple):
 
 
 class Receiver:
-    def __init__(self, project: Project, worker: str) -> None:
-        self._project, self._worker = project, worker
+    def __init__(self, project: Project, worker: str, is_observed: Callable[[Any], bool]) -> None:
+        """`is_observed` tells whether anything would notice a message of a task on its way to the pool."""
+        self._project, self._worker, self._is_observed = project, worker, is_observed
         self._held: dict[str, _Held] = {}
         self._paused_until = 0.0
         self._resending_store: str | None = None
@@ -44,7 +46,8 @@ class Receiver:
         is_part = task_id != header.task_id
         if is_part and header.publisher != "replace":
             return _untrack(message)
-        receipt = self._ask_store(message, header, task, is_part)
+        can_wait = self._can_leave_to_pool(message, header, fields, task)
+        receipt = Receipt.ACCEPT if can_wait else self._ask_store(message, header, task, is_part)
         if receipt is Receipt.REVOKE and (is_part or task_id == header.run):  # other ids may be used for each slot
             revoke_here(task_id)
             return _untrack(message)
@@ -72,8 +75,7 @@ class Receiver:
         if name == RUN_TASK or HEADER not in message.headers:
             return bool(name == RUN_TASK)
         header, task = RunHeader.parse(message.headers[HEADER]), self._project.app.tasks.get(name)
-        is_ours = header and header.publisher == "crontab" and header.store == self._resending_store
-        return bool(is_ours and task and not task.acks_late)
+        return bool(header and self._beat_would_resend(header, task))
 
     def renew_holds(self) -> None:
         """Tell beats which messages are still here: prefetched, delayed or rate-limited. They aren't sent again."""
@@ -88,6 +90,18 @@ class Receiver:
     def on_disconnected(self) -> None:
         """Celery forgets the messages that it hasn't started, and the broker delivers them again."""
         self._held.update({task_id: held._replace(message=None) for task_id, held in self._held.copy().items()})
+
+    def _beat_would_resend(self, header: RunHeader, task: Any) -> bool:
+        is_ours = header.publisher == "crontab" and header.store == self._resending_store
+        return bool(is_ours and task and not task.acks_late)
+
+    def _can_leave_to_pool(self, message: Any, header: RunHeader, fields: dict[str, Any], task: Any) -> bool:
+        """The start of an attempt also lets only one message through, so asking Redis here can often be saved."""
+        is_timed = fields.get("eta") or fields.get("expires")
+        may_be_repeated = message.delivery_info.get("redelivered") or has_request(fields["id"])
+        if is_timed or may_be_repeated or fields["id"] != header.run:
+            return False
+        return self._beat_would_resend(header, task) and not self._is_observed(task)
 
     def _ask_store(self, message: Any, header: RunHeader, task: Any, is_part: bool) -> Receipt:
         if time.monotonic() < self._paused_until:
