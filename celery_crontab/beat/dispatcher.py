@@ -4,12 +4,12 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from celery_crontab.beat.planner import Planner
 from celery_crontab.beat.sources.registry import Registry
 from celery_crontab.beat.sources.steps import EntrySteps
-from celery_crontab.broker.sender import Plan, RunSender
+from celery_crontab.broker.sender import Claimed, Plan, RunSender
 from celery_crontab.store.clock import Clock
 from celery_crontab.store.connection import BATCH, Row
 from celery_crontab.store.definitions import Cursor
@@ -28,6 +28,7 @@ _IDLE_HEARTBEAT, _SHORTEST_HEARTBEAT, _LONGEST_HEARTBEAT = 0.25, 0.02, 1.0
 _SLICE = 0.004
 #: The dispatcher rests for this long after a burst, because on a small machine the workers need its core.
 _REST_AFTER_BURST = 0.02
+_BATCHES_PER_STEP = 10
 
 
 class Dispatcher:
@@ -45,13 +46,14 @@ class Dispatcher:
         self._clock = Clock()
         # Other beats take the second subscription as a sign that this process is still there.
         self._wakeups = self._store.redis.subscribe("wake", f"node:{describe().name}")
-        self._claimed: deque[tuple[list[Plan], list[DispatchResult]]] = deque()
+        self._claimed: deque[Claimed] = deque()
         self._last_heartbeat = self._next_heartbeat = self._next_read = -math.inf
         #: Where reading ahead has got to, the jobs' and the entries' revisions when it began, and their latest ones.
         self._position: Row | None = None
         self._read_revision = self._revision = ("", 0)
         #: Where the last page of overdue cursors ended, if the planner took up few of them.
         self._overdue_position: Row | None = None
+        self._has_more_overdue = False
 
     def step(self) -> float:
         """Do one short piece of the most urgent work, or sleep until there is some."""
@@ -74,15 +76,21 @@ class Dispatcher:
         return min(self._planner.first_built, self._planner.first_unbuilt)
 
     def _claim_due(self, now: float) -> None:
-        # After a start, an outage or a late change, some claims have not been built ahead.
-        if self._planner.first_unbuilt <= self._planner.first_built:
-            self._build(through=now, most=BATCH // 5)
-        if plans := self._planner.take_due(now, BATCH):
-            self._claimed.append((plans, self._sender.claim(plans)))
-            if self._next_slot > now + _IDLE_HEARTBEAT:
-                time.sleep(_REST_AFTER_BURST)
+        claimed = self._sender.claim_batches(self._due_batches(now))
+        self._claimed += claimed
+        if claimed and self._next_slot > now + _IDLE_HEARTBEAT and not self._has_more_overdue:
+            time.sleep(_REST_AFTER_BURST)
 
-    def _plan_following(self, plans: list[Plan], results: list[DispatchResult]) -> None:
+    def _due_batches(self, now: float) -> Iterator[list[Plan]]:
+        for _ in range(_BATCHES_PER_STEP):
+            # After a start, an outage or a late change, some claims have not been built ahead.
+            if self._planner.first_unbuilt <= min(self._planner.first_built, now):
+                self._build(through=now, most=BATCH // 5)
+            if not (plans := self._planner.take_due(now, BATCH)):
+                return
+            yield plans
+
+    def _plan_following(self, plans: Sequence[Plan], results: list[DispatchResult]) -> None:
         """Log a batch of claims and plan their jobs' next slots. This waits until the whole burst is out."""
         now, sent, crossing = self._clock.now(), [], []
         for plan, result in zip(plans, results, strict=True):
@@ -134,10 +142,10 @@ class Dispatcher:
         self._revision = reply.revision, self._entry_steps.registry.revision
         if reply.damaged:
             self._on_damage()
-        has_more = reply.first_due <= now and self._take_up_overdue(now)
+        self._has_more_overdue = reply.first_due <= now and self._take_up_overdue(now)
         unplanned = reply.first_due if reply.first_due < self._planner.first_built else math.inf
         soonest = max(min(unplanned, now + _IDLE_HEARTBEAT), now + _SHORTEST_HEARTBEAT)
-        self._next_heartbeat = self._clock.now() + _SLICE if has_more else soonest
+        self._next_heartbeat = self._clock.now() + _SLICE if self._has_more_overdue else soonest
         self._next_read = min(self._next_read, now + 1)
 
     def _take_up_overdue(self, now: float) -> bool:

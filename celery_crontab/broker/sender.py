@@ -6,12 +6,12 @@ never confirmed.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from celery_crontab.errors import Unavailable
@@ -21,7 +21,7 @@ from celery_crontab.runs.records import RunRecord
 from celery_crontab.store import Store
 from celery_crontab.store.definitions import Cursor
 from celery_crontab.store.results import DispatchResult
-from celery_crontab.store.transitions import Commands, Dispatch, pack_claim
+from celery_crontab.store.transitions import Commands, Dispatch, PackedClaim, pack_claim
 from celery_crontab.text import printable, redact
 
 log = logging.getLogger("celery_crontab")
@@ -70,11 +70,16 @@ class Plan(Struct, gc=False):
     """A claim that is ready for its slot."""
 
     cursor: Cursor
-    claim: Raw
+    claim: PackedClaim
     next_slot: float | None
     #: The run, if its message has to be published after the claim, and that message if it has been built.
-    unsent: RunRecord | None = None
+    unsent: RunRecord | None
     message: Commands = None
+
+
+class Claimed(NamedTuple):
+    plans: Sequence[Plan]
+    results: list[DispatchResult]
 
 
 class RunSender:
@@ -92,12 +97,25 @@ class RunSender:
 
     def claim(self, plans: Sequence[Plan], early: bool = False) -> list[DispatchResult]:
         """Claim slots, and send the runs of those that this caller wins."""
-        results = self.store.runs.claim({plan.cursor.job.id: plan.claim for plan in plans}, early)
-        if DispatchResult.PUBLISHING in results:
-            won = _to_publish(plans, results)
+        return self.claim_batches([plans], early)[0].results if plans else []
+
+    def claim_batches(self, batches: Iterable[Sequence[Plan]], early: bool = False) -> list[Claimed]:
+        """Like `claim`. It takes no further batch after one whose messages have to be published afterwards."""
+        taken = []
+
+        def claims() -> Iterator[list[PackedClaim]]:
+            for plans in batches:
+                taken.append(plans)
+                yield [plan.claim for plan in plans]
+                if any(plan.unsent for plan in plans):
+                    return
+
+        claimed = list(map(Claimed, taken, self.store.runs.claim(claims(), early)))
+        if claimed and DispatchResult.PUBLISHING in claimed[-1].results:
+            won = _to_publish(*claimed[-1])
             unbuilt = [plan for plan in won if not plan.message] + self._publish_built(won)
             self._send([(plan.cursor.job, plan.unsent) for plan in unbuilt if plan.unsent])
-        return results
+        return claimed
 
     def create(self, job: Job, record: RunRecord) -> DispatchResult:
         """Create a run outside its job's schedule, and send it."""

@@ -1,7 +1,8 @@
 """Running commands on the Redis that holds our keys. Import this late, as redis-py is slow to import."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import tee
 from typing import Any
 
 import redis
@@ -15,6 +16,8 @@ from celery_crontab.store.sentinel import SentinelMaster
 from celery_crontab.store.subscription import Subscription
 from celery_crontab.store.topology import ClusterNode, SingleServer
 from celery_crontab.text import redact
+
+Arguments = Sequence[str | bytes]
 
 REPLY_TIMEOUT = 5
 
@@ -38,13 +41,15 @@ class Client:
     def execute_many(self, commands: Sequence[Command]) -> list[Any]:
         return [self._checked(reply) for reply in self._call(commands)]
 
-    def evaluate(self, script: Script, *arguments: bytes) -> Any:
-        (reply,) = self._call([("EVALSHA", script.sha, 1, self._key, *arguments)])
-        if error_code(reply) == "NOSCRIPT":
-            (reply,) = self._call([("EVAL", script.source, 1, self._key, *arguments)])
-        if type(reply) is redis.ResponseError and "user_script" in str(reply) and not _REFUSAL.search(str(reply)):
-            raise ScriptError(f"a Lua script of celery_crontab has a bug: {script.explain(str(reply))}")
-        return self._checked(reply)
+    def evaluate(self, script: Script, arguments: Arguments) -> Any:
+        (reply,) = self._call([self._command(script, arguments)])
+        return self._result(script, arguments, reply)
+
+    def evaluate_each(self, script: Script, calls: Iterable[Arguments]) -> list[Any]:
+        """Run a script several times in one round trip. Redis starts before the last call has been made."""
+        to_send, sent = tee(calls)
+        replies = self._call(self._command(script, arguments) for arguments in to_send)
+        return [self._result(script, arguments, reply) for arguments, reply in zip(sent, replies, strict=True)]
 
     def subscribe(self, channels: list[str]) -> Subscription:
         return Subscription(self._pool, self._topology, channels, self._unavailable)
@@ -52,7 +57,19 @@ class Client:
     def close(self) -> None:
         self._topology.close()
 
-    def _call(self, commands: Sequence[Command]) -> list[Any]:
+    def _command(self, script: Script, arguments: Arguments) -> Command:
+        return "EVALSHA", script.sha, 1, self._key, *arguments
+
+    def _result(self, script: Script, arguments: Arguments, reply: Any) -> Any:
+        if not isinstance(reply, Exception):
+            return reply
+        if error_code(reply) == "NOSCRIPT":
+            (reply,) = self._call([("EVAL", script.source, 1, self._key, *arguments)])
+        if type(reply) is redis.ResponseError and "user_script" in str(reply) and not _REFUSAL.search(str(reply)):
+            raise ScriptError(f"a Lua script of celery_crontab has a bug: {script.explain(str(reply))}")
+        return self._checked(reply)
+
+    def _call(self, commands: Iterable[Command]) -> list[Any]:
         try:
             return self._topology.call(commands)
         except CONNECTION_ERRORS as error:

@@ -54,16 +54,19 @@ class Connection:
         return self.execute_many([command])[0]
 
     def script(self, script: str, /, **inputs: Any) -> Any:
-        return self._client.evaluate(lua.load(script), self._settings, pack(inputs))
+        return self._client.evaluate(lua.load(script), (self._settings, pack(inputs)))
 
     def preload(self, script: str) -> None:
         self.execute("SCRIPT", "LOAD", lua.load(script).source)
 
     def results(self, script: str, kind: type[R], /, **inputs: Any) -> list[R]:
         """Run a script that returns one word for each item. Redis sends one string faster than a list."""
-        words = self.script(script, **inputs).decode().split(" ")
-        members = {word: kind(word) for word in set(words)}
-        return [members[word] for word in words]
+        return _parse_words(self.script(script, **inputs), kind)
+
+    def results_of_each(self, script: str, kind: type[R], calls: Iterable["ScriptCall"]) -> list[list[R]]:
+        """Like `results`, for several calls in one round trip."""
+        arguments = ((self._settings, pack(call.inputs), *call.texts) for call in calls)
+        return [_parse_words(reply, kind) for reply in self._client.evaluate_each(lua.load(script), arguments)]
 
     def now(self) -> float:
         seconds, microseconds = self.execute("TIME")
@@ -103,6 +106,18 @@ class Row(NamedTuple):
     id: str
     score: float
     value: bytes | None
+
+
+class ScriptCall(NamedTuple):
+    inputs: dict[str, Any]
+    #: Long strings. Lua would hash one twice if it were among the inputs: as a part of them, and when it is unpacked.
+    texts: list[str]
+
+
+def _parse_words(reply: bytes, kind: type[R]) -> list[R]:
+    words = reply.decode().split(" ")
+    members = {word: kind(word) for word in set(words)}
+    return [members[word] for word in words]
 
 
 def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:

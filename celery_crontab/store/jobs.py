@@ -207,14 +207,14 @@ class JobStore:
 
         Such a slot is waiting out its jitter, or passed while no beat ran. A change of timing must not drop it.
         """
-        cursors, now, claims = self.cursors_of(ids), self._redis.now(), {}
+        cursors, now, claims = self.cursors_of(ids), self._redis.now(), []
         passed = [cursor for cursor in cursors if cursor.slot <= now]
         for cursor, pauses in zip(passed, self.pause_periods([cursor.job.id for cursor in passed]), strict=True):
             step = next_step(cursor.job, cursor.slot, now + cursor.job.delay, pauses)
             if step.run:  # A rescuer dispatches it, with the job's new definition.
                 step.run.not_before = max(step.run.slot + cursor.job.delay, now + 0.25)
-            claims[cursor.job.id] = pack_claim(cursor, step, None, now)
-        self._runs.claim(claims, early=True)
+            claims.append(pack_claim(cursor, step, None, now))
+        self._runs.claim(batches(claims), early=True)
         return {cursor.job.id: cursor.job.delay for cursor in cursors}
 
     def _in_load(self, script: str, generation: int | None, **inputs: Any) -> list[JobResult]:

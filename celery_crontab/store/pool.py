@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,8 @@ CONNECTION_ERRORS = (redis.RedisError, OSError)
 
 #: A connection that replied within this many seconds is used again without a check.
 _FRESH = 0.02
+#: A command of this many bytes is sent at once, so that Redis runs it while the caller makes the next one.
+_LARGE = 32 * 1024
 
 #: A parent process's connections. Freeing one would close its descriptor, whose number the child may have reused.
 _inherited: list[object] = []
@@ -31,12 +33,11 @@ class Pool:
         self._idle: dict[Address, list[tuple[Any, float]]] = {}
         self._pid = os.getpid()
 
-    def call(self, address: Address, commands: Sequence[Command]) -> list[Any]:
+    def call(self, address: Address, commands: Iterable[Command]) -> list[Any]:
         """Send the commands in one round trip. An error reply is returned in its place, as a ResponseError."""
         connection = self._acquire(address)
         try:
-            connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
-            replies = [read_reply(connection) for _ in commands]
+            replies = [read_reply(connection) for _ in range(_send(connection, commands))]
         except BaseException:
             connection.disconnect()
             self.close()  # the idle connections have probably failed too
@@ -74,6 +75,20 @@ class Pool:
         if self._pid != os.getpid():
             _inherited.append(self._idle)
             self._idle, self._pid = {}, os.getpid()
+
+
+def _send(connection: Any, commands: Iterable[Command]) -> int:
+    """Return how many commands there were."""
+    unsent, count = [], 0
+    for command in commands:
+        count += 1
+        unsent.append(hiredis.pack_command(command))
+        if len(unsent[-1]) >= _LARGE:
+            connection.send_packed_command([b"".join(unsent)], check_health=False)
+            unsent.clear()
+    if unsent:
+        connection.send_packed_command([b"".join(unsent)], check_health=False)
+    return count
 
 
 def read_reply(connection: Any) -> Any:

@@ -7,7 +7,8 @@ Otherwise the call is repeated on the new master.
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain, tee
 from typing import Any, NamedTuple
 
 import redis
@@ -49,10 +50,11 @@ class SentinelMaster(SingleServer):
         #: How many replicas were last seen connected while one was missing.
         self._connected = 0
 
-    def call(self, commands: Sequence[Command]) -> list[Any]:
+    def call(self, commands: Iterable[Command]) -> list[Any]:
         report = self._recent_report()
         while True:
-            replies, acknowledged = self._call_and_wait(report, commands)
+            to_send, commands = tee(commands)
+            replies, acknowledged = self._call_and_wait(report, to_send)
             if 0 < report.replicas <= acknowledged:
                 return replies
             written_to, report = report.master, self._ask_all()
@@ -66,14 +68,14 @@ class SentinelMaster(SingleServer):
         super().close()
         self._sentinels.close()
 
-    def _call_and_wait(self, report: Report, commands: Sequence[Command]) -> tuple[list[Any], int]:
+    def _call_and_wait(self, report: Report, commands: Iterable[Command]) -> tuple[list[Any], int]:
         """Return the replies, and how many replicas have everything that was written."""
         responsive, until = self._shortfall
         try:
             is_skipping = time.monotonic() < until and not self._has_new_replica(report.master)
             expected = min(responsive, report.replicas) if is_skipping else report.replicas
             *replies, acknowledged = self._pool.call(
-                report.master, [*commands, ("WAIT", expected, _REPLICA_TIMEOUT_MS)]
+                report.master, chain(commands, [("WAIT", expected, _REPLICA_TIMEOUT_MS)])
             )
         except CONNECTION_ERRORS:
             self._report = None

@@ -1,7 +1,8 @@
 """Finding the server that holds our keys: a single server, or one node of a cluster."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain, tee
 from typing import Any
 
 import redis
@@ -20,7 +21,7 @@ class SingleServer:
     def __init__(self, pool: Pool, address: Address) -> None:
         self._pool, self._address = pool, address
 
-    def call(self, commands: Sequence[Command]) -> list[Any]:
+    def call(self, commands: Iterable[Command]) -> list[Any]:
         return self._pool.call(self._address, commands)
 
     def locate(self) -> Address:
@@ -43,12 +44,13 @@ class ClusterNode(SingleServer):
         self._seed, self._nodes, self._probe = address, [address], ("EXISTS", absent_key)
         self._is_cluster, self._list_nodes_at = True, 0.0
 
-    def call(self, commands: Sequence[Command]) -> list[Any]:
+    def call(self, commands: Iterable[Command]) -> list[Any]:
         if not self._is_cluster:
             return self._pool.call(self._address, commands)
         deadline = time.monotonic() + HANDOVER_LIMIT
         while True:
-            replies = self._call_node(commands)
+            to_send, commands = tee(commands)
+            replies = self._call_node(to_send)
             refusals = (each for each in replies if error_code(each) in ("MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN"))
             if not (refusal := next(refusals, None)):
                 return replies[1:]
@@ -65,13 +67,13 @@ class ClusterNode(SingleServer):
             self.call([])
         return self._address
 
-    def _call_node(self, commands: Sequence[Command]) -> list[Any]:
+    def _call_node(self, commands: Iterable[Command]) -> list[Any]:
         """The probe comes first, so that commands with no key are also sent to the slot's owner."""
         address = self._address
         try:
             if time.monotonic() >= self._list_nodes_at:
                 self._list_nodes(address)
-            return self._pool.call(address, [self._probe, *commands])
+            return self._pool.call(address, chain([self._probe], commands))
         except CONNECTION_ERRORS:
             # The next call goes to another node, which redirects it to whichever node has the slot by then.
             self._nodes = [*(node for node in self._nodes if node != address), address]

@@ -1,7 +1,7 @@
 """Changing runs. Each transition of runs/lifecycle.py is one method here, and one atomic Lua script."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from celery_crontab.runs.catchup import GRACE, LastSend, Step
 from celery_crontab.runs.lifecycle import TRANSITIONS, Transition
 from celery_crontab.runs.records import Outcome, RunRecord, State
 from celery_crontab.store import definitions
-from celery_crontab.store.connection import Connection, batches
+from celery_crontab.store.connection import Connection, ScriptCall, batches
 from celery_crontab.store.definitions import Cursor
 from celery_crontab.store.encoding import binary, decoder, pack
 from celery_crontab.store.results import AttemptResult, CancelResult, ChangeResult, DispatchResult, NotStarted
@@ -39,8 +39,16 @@ class Claim(Struct, omit_defaults=True):
     overlap: str = "skip"
     missed: RunRecord | None = None
     run: RunRecord | None = None
+    #: The list onto which the claim's message is pushed. A message that needs more than that has `commands`.
+    push_to: str | None = None
     commands: Commands = None
     last_send: LastSend | None = None
+
+
+class PackedClaim(Struct, gc=False):
+    job_id: str
+    claim: Raw
+    message: str
 
 
 class Dispatch(Struct, omit_defaults=True):
@@ -58,24 +66,36 @@ class Started(NamedTuple):
     job: Job | None
 
 
-def pack_claim(cursor: Cursor, step: Step, commands: Commands, now: float) -> Raw:
+def pack_claim(cursor: Cursor, step: Step, commands: Commands, now: float) -> PackedClaim:
     """Encode a claim ahead of its slot, so that no time is spent on that when the slot comes."""
     job, version, due = cursor
     next_due = math.inf if step.next_slot is None else step.next_slot + job.delay
     valid_until = step.valid_until or max(due + GRACE, now + GRACE / 2)
-    claim = Claim(version, due, repr(next_due), valid_until, job.options.overlap, step.missed, step.run, commands)
-    claim.last_send = step.last_send
-    return Raw(pack(claim))
+    claim = Claim(version, due, repr(next_due), valid_until, job.options.overlap, step.missed, step.run)
+    claim.last_send, message = step.last_send, ""
+    if commands and len(commands) == 1 and commands[0][0] == "lpush":
+        _, claim.push_to, message = commands[0]
+    else:
+        claim.commands = commands
+    return PackedClaim(job.id, Raw(pack(claim)), message)
 
 
 class RunTransitions:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    def claim(self, claims: Mapping[str, Raw], early: bool = False) -> list[DispatchResult]:
-        """Move each job's cursor and create its run. `early` allows slots that are still to come."""
-        inputs = {"ids": list(claims), "claims": list(claims.values()), "early": early, "grace": GRACE}
-        return self._apply(Transition.CLAIM, DispatchResult, **inputs) if claims else []
+    def claim(self, claim_batches: Iterable[Sequence[PackedClaim]], early: bool = False) -> list[list[DispatchResult]]:
+        """Move each job's cursor and create its run. `early` allows slots that are still to come.
+
+        A batch holds one claim or more, each of a different job. Redis works on it while the caller makes the next.
+        """
+        shared = {"early": early, "grace": GRACE, "stages": STAGES[Transition.CLAIM]}
+
+        def call(claims: Sequence[PackedClaim]) -> ScriptCall:
+            inputs = {"ids": [each.job_id for each in claims], "claims": [each.claim for each in claims]}
+            return ScriptCall(inputs | shared, [each.message for each in claims])
+
+        return self._redis.results_of_each(Transition.CLAIM, DispatchResult, map(call, claim_batches))
 
     def create(self, job: Job, record: RunRecord, commands: Commands) -> DispatchResult:
         """Create a run outside the job's schedule. A one-off's job is stored with its run."""

@@ -1,6 +1,7 @@
 -- Move each job's cursor past its due slots, and create their run. This is the whole of the once-a-slot rule:
 -- a cursor moves only if it is where the caller saw it, so one of the beats that try succeeds.
 -- Inputs: ids; claims, one for each job id; early, to allow slots that are still to come; grace.
+-- Texts: each claim's message.
 local admission = require('lib.admission')
 local context = require('lib.context')
 local db = require('lib.db')
@@ -60,11 +61,11 @@ local function note_last_send(last_send)
   return db.call('ZLEXCOUNT', keys.replaces, '[' .. last_send.name .. '\0', '(' .. last_send.name .. '\1') == 0
 end
 
-local function record_slots(run, from, to, claim, paused)
+local function record_slots(run, from, to, claim, commands, paused)
   run.from, run.to = from, to
   if paused then return require('lib.history').pass_over(run, 'skipped', 'paused') end
   if run.state ~= 'queued' then return require('lib.history').pass_over(run, run.state, run.reason) end
-  return admission.admit(run, claim.overlap, claim.commands)
+  return admission.admit(run, claim.overlap, commands)
 end
 
 local function claim_job(index, job_id, claim)
@@ -81,8 +82,10 @@ local function claim_job(index, job_id, claim)
 
   local result = 'passed'
   if claim.last_send and not note_last_send(claim.last_send) then return result, true end
-  if missed then result = record_slots(missed, claim.due, run and run.slot or next_due, claim, cover == 'all') end
-  if run then result = record_slots(run, missed and run.slot or claim.due, next_due, claim, cover == 'all') end
+  local commands = claim.push_to and {{'lpush', claim.push_to, context.text(index)}} or claim.commands
+  local paused = cover == 'all'
+  if missed then result = record_slots(missed, claim.due, run and run.slot or next_due, claim, commands, paused) end
+  if run then result = record_slots(run, missed and run.slot or claim.due, next_due, claim, commands, paused) end
   if run and input.early then
     local range = {first = run.slot - run.slot % 60, last = run.slot}
     db.call('HSET', keys.claimed_early, job_id, cmsgpack.pack(range))

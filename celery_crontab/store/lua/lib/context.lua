@@ -10,6 +10,11 @@ local context = {
   now = clock[1] + clock[2] / 1e6,
 }
 
+-- Return one of the long strings that came beside the inputs.
+function context.text(index)
+  return ARGV[index + 2]
+end
+
 local deferred = {}
 
 -- Call this function once the script has returned.
