@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 
 from celery import signals
@@ -52,6 +52,9 @@ class Built(NamedTuple):
     fields: dict[str, Any]
     #: The queues to declare before it is published.
     declare: list[Any]
+
+    def publish(self, producer: Any) -> None:
+        producer.publish(self.message.body, declare=self.declare, **self.message.options)
 
 
 class Declined(Exception):
@@ -133,7 +136,7 @@ class TaskBuilder:
     ) -> None:
         """Call `on_built` where Celery would publish. Raises Declined or SentDirectly if that doesn't happen."""
         producer = Interceptor.of(connection, on_built)
-        signals.after_task_publish.connect(_note_publish, weak=False)
+        _watch_publishes()
         _published.any = False
         try:
             result = self._apply(job, record, self._completed(job, record, call), producer)
@@ -209,6 +212,11 @@ class Interceptor(Producer):
 
 
 _published = threading.local()
+
+
+@cache
+def _watch_publishes() -> None:
+    signals.after_task_publish.connect(_note_publish, weak=False)
 
 
 def _note_publish(**_: object) -> None:

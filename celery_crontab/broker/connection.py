@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from celery_crontab.compat.amqp import FrameCapture
 from celery_crontab.compat.kombu import Capture, CaptureUnsupported, follow_master, new_producer, reuse_client
 from celery_crontab.errors import Unavailable
 from celery_crontab.settings import Settings, broker_is_store, store_endpoint
+from celery_crontab.store.transitions import Commands
 from celery_crontab.text import redact
 
 log = logging.getLogger("celery_crontab")
@@ -92,21 +93,25 @@ class BrokerConnection:
         with self.opened():
             yield self._producer
 
-    @contextmanager
-    def capturing(self) -> Iterator[Capture | FrameCapture | None]:
-        """Yields None if messages can't be built apart from being published."""
+    def capture(self, publish: Callable[[Any], object]) -> Commands:
+        """Call `publish` with a producer that sends nothing, and return the commands that would send its message.
+
+        This returns None, and calls nothing, if messages can't be built apart from being published.
+        """
         if not self.can_capture:
-            yield None
-            return
+            return None
         with self.opened():
-            try:
-                kind = FrameCapture if self.driver == "amqp" else Capture
-                self._capture = self._capture or kind(self.app, self._connection)
-                self._capture.take()  # a build that failed may have left some commands
-            except CaptureUnsupported as error:
-                self.can_capture = False
-                log.warning("This version of kombu can't build messages ahead (%s), so bursts are slower", error)
-            yield self._capture
+            if not (capture := self._open_capture()):
+                return None
+            capture.take()  # a build that failed may have left some commands
+            publish(capture.producer)
+            return capture.take() or None
+
+    def publish_captured(self, messages: Sequence[list[tuple[Any, ...]]]) -> list[bool]:
+        """Publish them together, and return whether the broker took each one."""
+        with self.opened():
+            capture = self._open_capture()
+            return capture.publish(messages) if capture else [False] * len(messages)
 
     def flush(self) -> None:
         """Wait until the broker has read all that was published. AMQP is the only kind that doesn't reply to each."""
@@ -128,6 +133,15 @@ class BrokerConnection:
         if connection:
             with suppress(Exception):
                 connection.collect()
+
+    def _open_capture(self) -> Capture | FrameCapture | None:
+        try:
+            kind = FrameCapture if self.driver == "amqp" else Capture
+            self._capture = self._capture or kind(self.app, self._connection)
+        except CaptureUnsupported as error:
+            self.can_capture = False
+            log.warning("This version of kombu can't build messages ahead (%s), so bursts are slower", error)
+        return self._capture
 
     def _ensure_open(self) -> None:
         if self._connection and time.monotonic() - self._checked > _CHECK_EVERY:

@@ -43,12 +43,14 @@ class Message(NamedTuple):
         return cls(base64.b64decode(body), options)
 
     def with_options(self, **options: Any) -> "Message":
-        return self._replace(options=self.options | options)
+        return Message(self.body, self.options | options)
 
     def with_header(self, name: str, value: str | None) -> "Message":
         """None removes the header."""
-        headers = {key: old for key, old in self.options["headers"].items() if key != name}
-        return self.with_options(headers=headers if value is None else headers | {name: value})
+        headers = self.options["headers"] | {name: value}
+        if value is None:
+            del headers[name]
+        return self.with_options(headers=headers)
 
 
 def _as_bytes(data: str | bytes, encoding: str | None) -> bytes:

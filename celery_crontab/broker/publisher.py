@@ -1,7 +1,6 @@
 """Runs as Celery messages. A job that is a task travels as that task, and any other as our generic task."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from celery_crontab.broker.background import RESERVE_FOR, BackgroundSender
@@ -77,8 +76,7 @@ class Publisher:
         return self._capture(job, record)
 
     def publish_built(self, messages: Sequence[list[tuple[Any, ...]]]) -> list[bool]:
-        with self._connection.capturing() as capture:
-            return capture.publish(messages) if capture else [False] * len(messages)
+        return self._connection.publish_captured(messages)
 
     def publish(self, job: Job, record: RunRecord) -> None:
         with self._connection.connected() as producer:
@@ -94,15 +92,15 @@ class Publisher:
         """The fields may hold secrets, so they are kept out of logs and events."""
         headers = {ACTOR_HEADER: f"{actor.via} {actor.by}"} if actor else {}
         options = {"argsrepr": f"({action!r},)", "headers": headers, "ignore_result": True, "retry": False}
-        send = partial(self._app.send_task, CHANGE_TASK, (action, fields), **options)
-        if self._connection.is_store:  # the store's connection makes sure that a write survives a failover
-            with self._connection.capturing() as capture:
-                if capture:
-                    send(producer=capture.producer)
-                    self._store.redis.execute_many(capture.take())
-                    return
+
+        def send(producer: Any) -> None:
+            self._app.send_task(CHANGE_TASK, (action, fields), producer=producer, **options)
+
+        if self._connection.is_store and (commands := self._connection.capture(send)):
+            self._store.redis.execute_many(commands)  # this connection makes sure that a write survives a failover
+            return
         with self._connection.connected() as producer:
-            send(producer=producer)
+            send(producer)
             self._connection.flush()
 
     def is_empty(self, queue: str) -> bool:
@@ -121,10 +119,7 @@ class Publisher:
             return self._tasks.build_ahead(job, record)
         if self._builder.is_publishing_observed():
             return None
-        with self._connection.capturing() as capture:
-            if capture:
-                self._publish_generic(capture.producer, job, record)
-            return (capture and capture.take()) or None
+        return self._connection.capture(lambda producer: self._publish_generic(producer, job, record))
 
     def _is_task(self, job: Job) -> bool:
         return job.command.kind == "task" or self._framework.registered_task(job.command) is not None

@@ -79,17 +79,17 @@ class TaskSender:
         call = self._builder.call_of(job.with_arguments(record.arguments))
         if not call or self._builder.depends_on_time(call) or self._builder.runs_app_code(call):
             return None
-        with self._connection.capturing() as capture:
-            if not capture:
-                return None
+
+        def publish(producer: Any) -> None:
             try:
-                built = self._builder.build_unobserved(job, record, call, capture.producer.connection)
+                built = self._builder.build_unobserved(job, record, call, producer.connection)
             except Exception as error:
                 if job.from_celery and not isinstance(error, Unavailable):
-                    return None  # It raises again at the slot, and the run then fails.
+                    return  # It raises again at the slot, and the run then fails.
                 raise
-            self._publish(capture.producer, record, built, record.external)
-            return capture.take() or None
+            self._with_header(record, built, record.external).publish(producer)
+
+        return self._connection.capture(publish)
 
     def reserve(self, runs: Sequence[JobRun], seconds: float) -> list[Send]:
         """Return the runs whose messages this process must now send. The others are settled or left for later."""
@@ -140,7 +140,7 @@ class TaskSender:
         """
         if self._connection.is_store:
             return not self._connection.may_repeat_scripts or self._queues.drops_duplicates(queue)
-        return self._queues.can_survey and self._queues.drops_duplicates(queue)
+        return self._queues.can_inspect and self._queues.drops_duplicates(queue)
 
     def _decide(self, job: Job, record: RunRecord, token: str, reservation: Reservation) -> Send | None:
         call = self._builder.call_of(job.with_arguments(record.arguments))
@@ -168,7 +168,7 @@ class TaskSender:
                 return False
         since = record.tries[-1].started if record.tries else record.created
         is_ours = not record.external and not queues.is_shared(record.queue, since) and queues.is_own(record.queue)
-        if is_ours and queues.can_survey and (send.reservation.is_current or not record.continued):
+        if is_ours and queues.can_inspect and (send.reservation.is_current or not record.continued):
             return True
         if is_ours and self._may_yet_arrive(send):
             return False
@@ -278,28 +278,23 @@ class TaskSender:
 
     def _store_messages(self, connection: BrokerConnection, ready: list[tuple[Send, Built]]) -> list[_Stored]:
         """Return those that this process has won. If it can, the store's script also publishes them."""
-        stored = []
+        stored, with_headers = [], []
         for send, built in ready:
             record, fields, queue = send.record, built.fields, self._destination(built.message)
             external = self._queues.is_external(fields["task"], queue)
-            message = self._with_header(record, built, external).encode()
+            built = self._with_header(record, built, external)
+            with_headers.append((send, built))
+            message = built.message.encode()
             times = _timestamp(fields.get("eta")), _timestamp(fields.get("expires"))
             routed_to = send.routed_to or send.reservation.routed_to or ""
             stored.append(
                 StoredMessage(record.id, record.dispatch, send.token, message, queue, routed_to, external, *times)
             )
             if connection.scripts_can_publish and self._is_safe_from_duplicates(queue):
-                stored[-1].commands = self._capture(connection, record, built, external)
-        won = compress(zip(ready, stored, strict=True), self._messages.store(stored))
+                with suppress(Exception):  # The message is stored all the same, and publishing it reports the cause.
+                    stored[-1].commands = connection.capture(built.publish)
+        won = compress(zip(with_headers, stored, strict=True), self._messages.store(stored))
         return [_Stored(send, built, each.external, bool(each.commands)) for (send, built), each in won]
-
-    def _capture(self, connection: BrokerConnection, record: RunRecord, built: Built, external: bool) -> Commands:
-        # If this fails, the message is stored all the same. Publishing it then reports the cause.
-        with suppress(Exception), connection.capturing() as capture:
-            if capture:
-                self._publish(capture.producer, record, built, external)
-                return capture.take() or None
-        return None
 
     def _publish_stored(self, connection: BrokerConnection, stored: list[_Stored]) -> None:
         self._runs.close([each.send.record for each in stored if each.is_published and each.external], "sent", SENT)
@@ -308,7 +303,7 @@ class TaskSender:
         for index, (send, built, external, _) in enumerate(stored):
             try:
                 with connection.connected() as producer:
-                    self._publish(producer, send.record, built, external)
+                    built.publish(producer)
                     if built.message.options["exchange"]:  # AMQP would report a missing one to a later message
                         connection.flush()
                 published.append((send.record, external))
@@ -323,13 +318,9 @@ class TaskSender:
             self._runs.confirm([record for record, external in published if not external])
             self._runs.close([record for record, external in published if external], "sent", SENT)
 
-    def _publish(self, producer: Any, record: RunRecord, built: Built, external: bool) -> None:
-        body, options = self._with_header(record, built, external)
-        producer.publish(body, declare=built.declare, **options)
-
-    def _with_header(self, record: RunRecord, built: Built, external: bool) -> Message:
+    def _with_header(self, record: RunRecord, built: Built, external: bool) -> Built:
         header = RunHeader(self._queues.store_id, record.id, record.dispatch, "crontab", built.fields["id"])
-        return built.message.with_header(HEADER, None if external else str(header))
+        return Built(built.message.with_header(HEADER, None if external else str(header)), built.fields, built.declare)
 
     def _destination(self, message: Message) -> str:
         return self._router.destination(message.options["exchange"], message.options["routing_key"])

@@ -35,7 +35,7 @@ def hold_until(rig, run, time, waiting=(), running=()):
 
 @pytest.fixture
 def rig(rig):
-    rig.project.app.conf.worker_enable_remote_control = False  # No worker is there to reply to a survey.
+    rig.project.app.conf.worker_enable_remote_control = False  # No worker is there to reply to an inspection.
     return rig
 
 

@@ -21,7 +21,7 @@ class Killed(BaseException):
 class TaskRig(Rig):
     def __init__(self, server, root, monkeypatch, **settings):
         monkeypatch.setattr("celery_crontab.broker.queues._READ_EVERY", -1)
-        monkeypatch.setattr(Queues, "_survey", lambda _: None)  # no worker is there to reply
+        monkeypatch.setattr(Queues, "_inspect", lambda _: None)  # no worker is there to reply
         once = {"backend": "celery_once.backends.Redis", "settings": {"url": server.url}}
         super().__init__(server, root, monkeypatch, ONCE=once, singleton_backend_url=server.url, **settings)
         self.app, self.messages = self.project.app, self.store.messages

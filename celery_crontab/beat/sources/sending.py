@@ -77,7 +77,7 @@ class EntryScheduler(beat.Scheduler):  # type: ignore[misc]
     def _is_customized(self) -> bool:
         """Whether a subclass overrides a method that sends, or a library such as Sentry has patched one."""
         others = (cls for cls in type(self).__mro__ if cls not in (EntryScheduler, beat.Scheduler, object))
-        if not all(_SENDING_METHODS.isdisjoint(vars(holder)) for holder in (self, *others)):
+        if not all(vars(holder).keys().isdisjoint(_SENDING_METHODS) for holder in (self, *others)):
             return True
         methods = (vars(beat.Scheduler)[name] for name in _SENDING_METHODS)
         return not all(type(method) is FunctionType and method.__globals__ is vars(beat) for method in methods)
