@@ -65,7 +65,7 @@ class Connection:
 
     def results_of_each(self, script: str, kind: type[R], calls: Iterable["ScriptCall"]) -> list[list[R]]:
         """Like `results`, for several calls in one round trip."""
-        arguments = ((self._settings, pack(call.inputs), *call.texts) for call in calls)
+        arguments: Iterable[list[str | bytes]] = ([self._settings, pack(call.inputs), *call.texts] for call in calls)
         return [_parse_words(reply, kind) for reply in self._client.evaluate_each(lua.load(script), arguments)]
 
     def now(self) -> float:

@@ -7,6 +7,7 @@ import pytest
 
 from celery_crontab.control.changes import Yield
 from celery_crontab.monitoring.health import check_health
+from celery_crontab.store import lua
 from celery_crontab.store.nodes import Node
 from tests.harness import wait_for
 from tests.tasks.conftest import APP, TaskSite
@@ -24,6 +25,37 @@ def test_a_worker_drops_a_duplicate_and_revokes_what_was_cancelled_or_expired(ta
     assert [site.wait_for_note(run.id, "revoked")["expired"] for run in (cancelled, expired)] == [False, True]
     assert [len(site.notes(doubled.id, event)) for event in ("received", "prerun", "start")] == [1, 1, 1]
     assert site.backend_state(cancelled.id) == ("REVOKED", None) and not site.notes(cancelled.id, "start")
+
+
+UNOBSERVED = """
+    signals.task_received.disconnect(on_received)
+    signals.task_revoked.disconnect(on_revoked)
+"""
+
+
+def test_when_nothing_observes_a_message_the_pool_drops_duplicates_and_cancelled_runs(task_site):
+    site, server = task_site, task_site.server.client
+    site.configure(APP + UNOBSERVED)
+    doubled, cancelled = site.cron.enqueue("task:look"), site.cron.enqueue("task:look")
+    message = server.lindex("celery", -1)
+    site.cron.cancel(cancelled.id)
+    site.worker("-c", 1)
+    assert doubled.wait(30).state == "succeeded"
+    server.lpush("celery", message)
+    site.cron.enqueue("task:add(1)").wait(30)
+    assert [len(site.notes(run.id, "prerun")) for run in (doubled, cancelled)] == [1, 0]
+    assert [site.backend_state(run.id)[0] for run in (doubled, cancelled)] == ["SUCCESS", "REVOKED"]
+
+    def checks_of(command):
+        server.slowlog_reset()
+        assert site.cron.enqueue(command).wait(30).state == "succeeded"
+        return sum(lua.load("receive").sha in str(call) for call in server.slowlog_get(100_000))
+
+    server.config_set("slowlog-log-slower-than", 0)
+    server.config_set("slowlog-max-len", 100_000)
+    assert [checks_of("task:add(1)"), checks_of("task:limited")] == [0, 1]
+    site.app.control.enable_events(reply=True, limit=1, timeout=30)
+    assert checks_of("task:add(1)") == 1
 
 
 def test_a_task_in_a_message_of_the_first_release_still_runs(task_site):

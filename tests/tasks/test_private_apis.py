@@ -71,6 +71,29 @@ def test_the_consumer_has_the_hooks_and_a_missing_one_is_named(app):
     assert compat.missing_consumer_hooks(consumer) == ["loop"]
 
 
+def test_whatever_acts_on_a_received_message_is_noticed(app, task, monkeypatch):
+    def receiver(**_):
+        pass
+
+    def is_observed(apart_from=print):
+        return compat.is_receiving_observed(consumer, task, apart_from)
+
+    consumer = Consumer(on_task_request=None, app=app, controller=SimpleNamespace(use_eventloop=True))
+    consumer.event_dispatcher = app.events.Dispatcher(app.connection(), groups=["worker"])
+    monkeypatch.setattr(signals.task_revoked, "receivers", [])
+    monkeypatch.setattr(signals.task_received, "receivers", [])
+    assert not is_observed()
+    changes = [(consumer.event_dispatcher, "groups", set()), (task, "Request", compat.RunRequest)]
+    for change in [*changes, (task, "Strategy", "proj:strategy"), (task, "rate_limit", "1/s")]:
+        with monkeypatch.context() as patch:
+            patch.setattr(*change)
+            consumer.reset_rate_limits()
+            assert is_observed()
+    consumer.reset_rate_limits()
+    signals.task_revoked.connect(receiver, weak=False)
+    assert is_observed() and not is_observed(apart_from=receiver)
+
+
 def test_revoke_and_terminate_are_announced_first(app, monkeypatch):
     calls = []
     monkeypatch.setattr(Panel, "data", dict(Panel.data))

@@ -2,9 +2,9 @@
 
 import pytest
 
+from celery_crontab.broker.building import Built
 from celery_crontab.broker.connection import BrokerConnection
 from celery_crontab.broker.publisher import Publisher
-from celery_crontab.broker.tasks import TaskSender
 from celery_crontab.monitoring.health import check_health
 from celery_crontab.runs.lifecycle import Stage
 from celery_crontab.store.messages import Receipt
@@ -70,14 +70,14 @@ def test_a_killed_beat_never_causes_a_second_message_on_a_shared_queue(rig, monk
     rig.observed_task() if observed else rig.task()
     rig.run_to(at("00:15"))
     rig.messages.queues(shared=[rig.queue])
-    kill_beat_in(monkeypatch, rig, TaskSender, "_publish")
+    kill_beat_in(monkeypatch, rig, Built, "publish")
     rig.run_to(at("00:20:40"))
     assert rig.run.state == "lost" and rig.message(rig.queue) is None
 
 
 def test_a_message_stored_by_a_killed_beat_is_published_without_being_built_again(rig, monkeypatch):
     rig.observed_task()
-    kill_beat_in(monkeypatch, rig, TaskSender, "_publish")
+    kill_beat_in(monkeypatch, rig, Built, "publish")
     rig.run_to(at("00:20:40"))
     assert rig.message(rig.queue).headers["id"] == rig.run.id and len(rig.sends) == 1
 
