@@ -9,6 +9,7 @@ from benchmarks import (
     api,
     children,
     commands,
+    features,
     includes,
     latency,
     pipelines,
@@ -48,6 +49,7 @@ BENCHMARKS = {
     "commands": commands.reads,
     "help": commands.celery_help,
     "screens": screens.at_scale,
+    "features": features.through_each_interface,
     "soak": soak.soak,
 }
 

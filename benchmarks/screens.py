@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -34,29 +34,36 @@ def fill(site):
     return file.jobs[0].id
 
 
+def load_times(page, url, selector, count):
+    for _ in range(count):
+        page.goto("about:blank")
+        yield timed(lambda: (page.goto(url), page.wait_for_selector(selector)), 1)
+
+
 def time_page(page, label, url, selector):
     """The first load comes before any of the server's caches is filled."""
-
-    def load():
-        page.goto("about:blank")
-        return timed(lambda: (page.goto(url), page.wait_for_selector(selector)), 1)
-
-    first, *later = (load() for _ in range(6))
+    first, *later = load_times(page, url, selector, 6)
     report(label, f"{ms(sorted(later)[2])}; the first time {ms(first)}")
 
 
-def at_scale():
+@contextmanager
+def django_site():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.callback((redis := Redis(folder / "redis")).teardown)
         migrate(folder / "migration", database := sqlite(folder / "db"))
         stack.callback((site := DjangoSite(folder, redis.url, database)).close)
+        yield site
+
+
+def at_scale():
+    with django_site() as site, browser() as page:
         job = fill(site)
         report("runs in history", f"{site.store.redis.call('ZCARD', 'finished'):,}")
         for line in "stats", "history --state failed", "history --state lost", "history --grep nothing", "audit":
             report(line, ms(timed(partial(site.cli, *line.split()))))
 
-        flower, admin, page = Flower(site, env=OPENED).ready(), site.serve(), stack.enter_context(browser())
+        flower, admin = Flower(site, env=OPENED).ready(), site.serve()
         for label, view, selector in [
             ("jobs", "", "#jobs a"),
             ("jobs, searched", "search=at+09:30", "#jobs a"),
