@@ -3,6 +3,7 @@
 - A channel publishes in `_put` and `_put_fanout`, through the client that `conn_or_acquire` gives it.
 - A channel's `pool` is redis-py's connection pool.
 - A channel's `qos` lists each delivered message in Redis in `append`, and unlists it in `ack` and `reject`.
+- A channel makes its pools in `_get_pool`, which needs the `client` of the channel's `connection`.
 """
 
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from kombu.asynchronous import get_event_loop
 from kombu.messaging import Producer
 from kombu.transport import redis, virtual
+from redis import ConnectionError as RedisConnectionError
 from redis import Redis
 
 _LIST_AFTER = 0.1
@@ -109,6 +111,23 @@ def follow_master(channel: Any) -> None:
     """Ask Sentinel for the master. If that has changed, the channel's pool drops its connections to the old one."""
     if ask := getattr(channel.pool, "get_master_address", None):
         ask()
+
+
+def raise_connection_errors_when_closed(channel: Any) -> None:
+    """After a lost connection, Celery may still use its Redis channel, to put back or acknowledge a prefetched message.
+
+    kombu has forgotten the address by then, and its AttributeError would end the worker. A connection error doesn't.
+    """
+    if not isinstance(channel, redis.Channel):
+        return
+    new_pool = channel._get_pool
+
+    def new_pool_if_open(**options: Any) -> Any:
+        if not (channel.connection and channel.connection.client):
+            raise RedisConnectionError("the channel has been closed")
+        return new_pool(**options)
+
+    channel._get_pool = new_pool_if_open
 
 
 class LazyQoS(redis.QoS):

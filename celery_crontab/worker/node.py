@@ -14,7 +14,7 @@ from celery_crontab.broker.children import CHILD_HEADER
 from celery_crontab.broker.header import HEADER
 from celery_crontab.broker.publisher import ACTOR_HEADER, CHANGE_TASK, RUN_TASK
 from celery_crontab.compat import celery as hooks
-from celery_crontab.compat.kombu import LazyQoS
+from celery_crontab.compat.kombu import LazyQoS, raise_connection_errors_when_closed
 from celery_crontab.control.changes import Preempt, Yield, decode_change
 from celery_crontab.control.operations import Control
 from celery_crontab.crontab_file.snapshot import take_snapshot
@@ -137,6 +137,7 @@ class WorkerNode:
         assert self._consumption
         self._children.on_connected(consumer)
         LazyQoS.install(consumer.task_consumer.channel, self._receiver.can_be_resent)
+        raise_connection_errors_when_closed(consumer.task_consumer.channel)
         try:
             with self._consumption.connected():
                 yield

@@ -11,6 +11,7 @@ from kombu.transport import redis as kombu_redis
 
 from celery_crontab.broker import connection as connection_module
 from celery_crontab.broker.connection import BrokerConnection
+from celery_crontab.broker.routing import Router
 from celery_crontab.errors import Unavailable
 from celery_crontab.monitoring.health import check_health
 from celery_crontab.runs.records import random_id
@@ -126,6 +127,15 @@ def test_a_kombu_that_publishes_differently_falls_back_and_says_so_once(site, re
     assert caplog.text.count("can't build messages ahead") == 1
 
 
+@pytest.mark.parametrize(
+    "url, highest, expected",
+    [("redis://unused.invalid", None, [0, 0, 3, 9]), ("amqp://unused.invalid", 9, [9, 9, 6, 0])],
+)
+def test_the_apps_priorities_are_put_on_our_scale(connect, url, highest, expected):
+    router = Router(connect(url, task_queue_max_priority=highest, task_queues=[Queue("celery")]))
+    assert [router.on_our_scale(priority, "celery") for priority in (None, "high", 3, 200)] == expected
+
+
 def test_messages_go_to_the_database_that_workers_read(site, redis_server):
     site.configure(broker_url=redis_server.url.removesuffix("/0"), broker_vhost="3")
     site.configure(crontab_redis_url=redis_server.url)
@@ -143,6 +153,20 @@ def test_a_worker_outlives_a_broker_that_was_a_replica_and_ignores_the_default_r
     worker.wait_for_log("the broker closed the channel", 2)
     redis_server.client.execute_command("REPLICAOF", "NO", "ONE")
     assert [site.cron.enqueue("mark").wait(60).state for _ in range(3)] == ["succeeded"] * 3
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_a_worker_that_has_prefetched_messages_outlives_a_restart_of_redis(site, redis_server, pool):
+    site.configure("@app.task(name='plain')\ndef plain(): ...")
+    worker = site.worker("-c", 1, "-P", pool)
+    busy = site.cron.enqueue("mark?gate=open")
+    site.wait_for_marks()
+    worker.wait_for_log(site.app.send_task("plain").id)
+    redis_server.stop()
+    worker.wait_for_log("Connection to broker lost")
+    redis_server.start()
+    site.touch("open")
+    assert [handle.wait(60).state for handle in (busy, site.cron.enqueue("mark"))] == ["succeeded"] * 2
 
 
 @pytest.mark.long
