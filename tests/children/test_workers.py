@@ -225,7 +225,9 @@ def test_a_row_waits_for_its_children_with_protocol_1_and_chords_that_poll(tmp_p
     site = FanOutSite(tmp_path, redis_server, task_protocol=1)
     try:
         (site.root / "results").mkdir()
-        site.configure(APP, result_backend=f"file://{site.root}/results")
+        # Celery publishes a retry before it stores RETRY, which would overwrite the SUCCESS of an immediate one.
+        slower_retry = {"flaky": {"default_retry_delay": 1}}
+        site.configure(APP, result_backend=f"file://{site.root}/results", task_annotations=slower_retry)
         site.write("settings.py", DJANGO_SETTINGS)
         site.env["DJANGO_SETTINGS_MODULE"] = "settings"
         site.python("""
