@@ -178,7 +178,8 @@ class _Queues:
         except Unavailable as error:
             self._outage = error
             return False
-        overtaken = (self._last_taken.get((record.queue, priority), 0) for priority in range(record.priority, 10))
+        same_or_lower = range(record.queue_priority, 10)
+        overtaken = (self._last_taken.get((record.queue, priority), 0) for priority in same_or_lower)
         return self._empty[record.queue] or max(overtaken) > (record.sent or 0)
 
     def review_children(self, record: RunRecord, now: float, is_steady: bool) -> None:

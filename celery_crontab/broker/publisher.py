@@ -56,14 +56,16 @@ class Publisher:
 
     def route(self, job: Job) -> Route:
         if not self._is_task(job):
-            return Route(queue_name(self._generic_route(job)))
+            route = self._generic_route(job)
+            return Route(queue_name(route), app_priority=self._app_priority(job, route))
         if not (call := self._builder.call_of(job)):
             return Route("", own_message=True)
         route = self._builder.route(call)
         if not job.from_celery and self._needs_generic_task(job, call.name, queue_name(route)):
-            return Route(queue_name(route))
+            return Route(queue_name(route), app_priority=self._app_priority(job, route))
         queue = self.router.destination_of(route)
-        return Route(queue, self.queues.is_external(call.name, queue), own_message=True)
+        external, priority = self.queues.is_external(call.name, queue), self._app_priority(job, route)
+        return Route(queue, external, own_message=True, app_priority=priority)
 
     def build(self, job: Job, record: RunRecord) -> Commands:
         return self._capture(job, record) if self._connection.scripts_can_publish else None
@@ -113,6 +115,12 @@ class Publisher:
         """Warn, once for each queue, if the broker can't honour a job's priority."""
         if job.options.priority:
             self.router.priority(job.options.priority, self._generic_route(job))
+
+    def _app_priority(self, job: Job, route: dict[str, Any]) -> int:
+        """An entry or a row with no priority is sent with none, which on RabbitMQ is the lowest."""
+        if job.from_celery or "priority" in route:
+            return self.router.on_our_scale(route.get("priority"), queue_name(route))
+        return 0
 
     def _capture(self, job: Job, record: RunRecord) -> Commands:
         if record.own_message:

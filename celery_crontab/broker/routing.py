@@ -36,7 +36,7 @@ class Router:
         key = (name, *given.items()) if is_fixed else None
         if key in self._routes:
             return self._routes[key]
-        found = self._app.amqp.router.route(given, name, args, kwargs, task_type=task)
+        found = with_default_queue(self._app, self._app.amqp.router.route(given, name, args, kwargs, task_type=task))
         route = {option: found[option] for option in ROUTING if found.get(option) is not None}
         if key:
             self._routes[key] = route
@@ -52,11 +52,8 @@ class Router:
             return int(route["priority"])
         if self._connection.driver == "redis":
             return priority
-        queue = route.get("queue")
-        arguments = getattr(queue, "queue_arguments", None) or {}
-        highest = arguments.get("x-max-priority") or getattr(queue, "max_priority", None)
-        if highest and self.reverses_priorities:
-            return round((9 - priority) * int(highest) / 9)
+        if self.reverses_priorities and (highest := _max_priority(route.get("queue"))):
+            return round((9 - priority) * highest / 9)
         if priority and (name := queue_name(route)) not in self._warned:
             self._warned.add(name)
             log.warning(
@@ -65,6 +62,15 @@ class Router:
                 name,
             )
         return None
+
+    def on_our_scale(self, priority: object, queue: str) -> int:
+        """The reverse of `priority`. It tells which messages of the queue may go before one with this priority."""
+        number = int(str(priority)) if str(priority).isdecimal() else 0
+        if self._connection.driver == "redis":
+            return min(number, 9)
+        if self.reverses_priorities and (highest := _max_priority(self._app.amqp.queues.get(queue))):
+            return 9 - round(min(number, highest) * 9 / highest)
+        return 0
 
     def destination_of(self, route: dict[str, Any]) -> str:
         """Like `destination`, after filling in the exchange and the routing key as Celery does."""
@@ -88,8 +94,19 @@ class Router:
         return found.pop() if len(found) == 1 else ""
 
 
+def with_default_queue(app: Any, route: dict[str, Any]) -> dict[str, Any]:
+    """A rule of `task_routes` may give only a priority. Celery then fills in the queue as it publishes."""
+    is_unrouted = route.get("queue") is None and route.get("exchange") is None
+    return route | {"queue": app.amqp.default_queue} if is_unrouted else route
+
+
 def queue_name(route: dict[str, Any]) -> str:
     return str(route["queue"].name) if route.get("queue") else ""
+
+
+def _max_priority(queue: Any) -> int:
+    arguments = getattr(queue, "queue_arguments", None) or {}
+    return int(arguments.get("x-max-priority") or getattr(queue, "max_priority", None) or 0)
 
 
 def _bindings(queue: Any) -> Iterator[tuple[Any, str]]:

@@ -38,6 +38,7 @@ class Route(NamedTuple):
     queue: str
     external: bool = False
     own_message: bool = False
+    app_priority: int = 0
 
 
 class Broker(Protocol):
@@ -153,10 +154,10 @@ class RunSender:
     def _prepare(self, job: Job, record: RunRecord) -> tuple[RunRecord, Commands]:
         """Return a routed copy of the run, and its message if that can be built now."""
         try:
-            queue, external, own_message = self.broker.route(job)
+            queue, external, own_message, app_priority = self.broker.route(job)
             if record.children and record.children.retry_of:  # It sends stored messages, and not the job's task.
                 external = own_message = False
-            run = replace(record, queue=queue, external=external, own_message=own_message)
+            run = replace(record, queue=queue, external=external, own_message=own_message, app_priority=app_priority)
             return run, None if run.blocked or run.not_before else self.broker.build(job, run)
         except Unavailable:
             raise

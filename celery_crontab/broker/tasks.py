@@ -290,6 +290,7 @@ class TaskSender:
             stored.append(
                 StoredMessage(record.id, record.dispatch, send.token, message, queue, routed_to, external, *times)
             )
+            stored[-1].app_priority = self._router.on_our_scale(built.message.options.get("priority"), queue)
             if connection.scripts_can_publish and self._is_safe_from_duplicates(queue):
                 with suppress(Exception):  # The message is stored all the same, and publishing it reports the cause.
                     stored[-1].commands = connection.capture(built.publish)

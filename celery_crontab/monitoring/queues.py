@@ -48,7 +48,7 @@ def stuck_runs(
         elif waited > limits.stalled and _was_overtaken(run, last_taken, now):
             cause = "later runs have started, so its message seems to be lost"
         elif stalled_for > limits.stalled:
-            cause = "its workers take nothing from it"
+            cause = "its workers start nothing from it"
         elif run.sends > _USUAL_SENDS and waited > limits.stalled * 2:
             cause = f"its message was sent {run.sends} times, and no worker has started it"
         elif replaced_since and waited > limits.stalled * 2:
@@ -64,7 +64,7 @@ def _was_overtaken(run: RunRecord, last_taken: dict[tuple[str, int], float], now
     """Only a task's own message may be impossible to send again. One that a worker holds is not lost."""
     if not (run.own_message and run.sent) or (run.held_until or 0) > now:
         return False
-    return last_taken.get((run.queue, run.priority), 0) > max(run.sent, run.dispatched_at or 0) + 1
+    return last_taken.get((run.queue, run.queue_priority), 0) > max(run.sent, run.dispatched_at or 0) + 1
 
 
 def expiring_jobs(store: Store, nodes: list[Node], now: float) -> Iterator[tuple[RunRecord, str]]:

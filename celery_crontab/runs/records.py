@@ -158,6 +158,8 @@ class RunRecord(Struct, omit_defaults=True, gc=False):
     send_error: str | None = None
     queue: str = ""
     priority: int = 0
+    #: The priority that the app itself gives the message, on our scale. It applies while `priority` is 0.
+    app_priority: int = 0
     #: Whether it is an external task, whose workers don't have this package and never report its outcome.
     external: bool = field(default=False, name="foreign")
     #: Whether the broker carries the task's own message, and not one for our generic task.
@@ -224,6 +226,11 @@ class RunRecord(Struct, omit_defaults=True, gc=False):
     @property
     def waiting(self) -> bool:
         return self.state in ("queued", "retrying")
+
+    @property
+    def queue_priority(self) -> int:
+        """The priority at which its message waits in the queue."""
+        return self.priority or self.app_priority
 
     @property
     def last_slot(self) -> float:

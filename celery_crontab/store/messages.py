@@ -50,6 +50,7 @@ class StoredMessage(Struct, omit_defaults=True):
     external: bool
     eta: float | None = None
     expires: float | None = None
+    app_priority: int = 0
     #: With these, the script also publishes the message.
     commands: Commands = None
 
@@ -133,7 +134,7 @@ class MessageStore:
             self._runs.close([record], state, reason)
 
     def take_failed(self, before: float, size: int) -> list[RunRecord]:
-        """Return some runs that were lost or timed out. Each goes to one caller, and only once."""
+        """Return some runs whose tasks may have left no result. Each goes to one caller, and only once."""
         ids = self._redis.call("ZRANGEBYSCORE", "failed-tasks", "-inf", before, "LIMIT", 0, size)
         taken = [id for id in ids if self._redis.call("ZREM", "failed-tasks", id)]
         return [record for record in self._runs.get_many(taken) if record]

@@ -7,6 +7,7 @@ from celery.exceptions import Reject, Retry
 from msgspec.structs import replace
 
 from celery_crontab.broker.header import HEADER, RunHeader
+from celery_crontab.broker.routing import queue_name, with_default_queue
 from celery_crontab.execution.framework import retry_outcome
 from celery_crontab.runs.records import Outcome
 
@@ -80,4 +81,4 @@ def _members(signature: Any) -> Iterator[Any]:
 def _queue_of(app: Any, signature: Any) -> str:
     options = {"queue": getattr(app.tasks.get(signature["task"]), "queue", None)} | signature["options"]
     route = app.amqp.router.route(options, signature["task"], signature["args"], signature["kwargs"])
-    return str(route["queue"].name) if route.get("queue") else ""
+    return queue_name(with_default_queue(app, route))

@@ -266,6 +266,44 @@ def test_a_task_whose_worker_is_gone_is_failed_in_the_result_backend(rig, server
     assert type(rig.app.backend.get_result(rig.run.id)).__name__ == "WorkerLostError"
 
 
+@pytest.mark.parametrize("options", [{}, {"delay": "1h"}, {"deadline": "2s"}])
+def test_a_task_that_no_worker_will_start_is_revoked_in_the_result_backend(rig, server, options):
+    rig.app.conf.result_backend = server.url
+    rig.task(acks_late=True)
+    run = rig.cron.enqueue("task:work", **options).id
+    if "deadline" not in options:
+        rig.cron.cancel(run)
+    rig.run_to(at("00:00:06"), every=1)
+    ResultMarker(rig.app, rig.store).step()
+    assert rig.app.backend.get_state(run) == "REVOKED"
+
+
+@pytest.mark.parametrize("rule", [{"priority": 0}, {"delivery_mode": 1}, {"routing_key": "any"}])
+def test_a_task_whose_route_names_no_queue_is_tracked_on_the_default_queue(rig, rule):
+    rig.app.conf.task_routes = {"work": rule}
+    rig.task()
+    rig.first_slot()
+    assert (rig.run.state, rig.run.queue) == ("queued", "celery") and HEADER in rig.message().headers
+
+
+@pytest.mark.parametrize("source", ["route", "apply_async"])
+def test_a_message_that_waits_because_of_the_apps_own_priority_is_not_taken_for_lost(rig, source):
+    class Last(rig.app.Task):
+        def apply_async(self, *args, **options):
+            return super().apply_async(*args, **options | {"priority": 6})
+
+    rig.app.conf.task_routes = {"work": {"priority": 6}} if source == "route" else {}
+    rig.task(base=Last if source == "apply_async" else rig.app.Task)
+    rig.first_slot()
+    waiting = rig.run
+    rig.run_to(at("00:20:02"))
+    rig.cron.enqueue("true")
+    rig.finish(rig.start())
+    rig.run_to(at("00:20:30"), every=2)
+    assert rig.store.runs.get(waiting.id).sends == 1
+    assert "seems to be lost" not in str(check_health(rig.store).problems)
+
+
 @pytest.mark.parametrize("value", [None, 5, "", "a b c crontab d", "a b 1 nobody d", "a b ² crontab d", "a b 1"])
 def test_a_header_that_we_did_not_write_is_ignored(value):
     assert RunHeader.parse(value) is None

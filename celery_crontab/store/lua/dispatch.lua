@@ -63,6 +63,7 @@ local function dispatch(wanted)
   if run.earlier_job then run.earlier_job = nil end
   run.count, run.through, run.queue = nil, nil, wanted.run.queue
   run[lifecycle.EXTERNAL], run.own_message = wanted.run[lifecycle.EXTERNAL], wanted.run.own_message
+  run.app_priority = wanted.run.app_priority
   if run.lock then require('lib.locks').release_if_unused(run) end
   local result = lifecycle.dispatch(run, wanted.commands)
   records.save(run)

@@ -13,7 +13,8 @@ local KEPT_ATTEMPTS = 10
 -- Note how far the workers have read this queue. A rescuer takes that as evidence that an older message is lost.
 local function note_progress(run)
   local queue = ':' .. (run.queue or '')
-  db.call('HSET', keys.taken, (run.priority or 0) .. queue, run[lifecycle.DISPATCHED_AT], 'at' .. queue, now)
+  local priority = (run.priority or 0) > 0 and run.priority or run.app_priority or 0
+  db.call('HSET', keys.taken, priority .. queue, run[lifecycle.DISPATCHED_AT], 'at' .. queue, now)
 end
 
 local function begin_attempt(run)

@@ -1,5 +1,6 @@
 -- Store each run's message just before it is published. Of several senders, only the first may publish.
--- Inputs: messages, each with id, dispatch, token, message, queue, routed_to, external, eta, expires and commands.
+-- Inputs: messages, each with id, dispatch, token, message, queue, routed_to, external, app_priority, eta, expires
+-- and commands.
 local lifecycle = require('lib.lifecycle')
 local messages = require('lib.messages')
 local records = require('lib.records')
@@ -17,6 +18,7 @@ local function store(built)
   stored.routed_to, stored.sender = built.routed_to, built.token
   messages.save(run.id, stored)
   run.queue, run.sent, run[lifecycle.EXTERNAL] = built.queue, nil, built.external or nil
+  run.app_priority = built.app_priority
   run[DISPATCHED_AT] = math.max(run[DISPATCHED_AT], built.eta or 0)
   run.expires = built.expires and math.min(built.expires, run.expires or math.huge) or run.expires
   if built.commands then

@@ -3,6 +3,7 @@ local context = require('lib.context')
 local db = require('lib.db')
 
 local MESSAGES, FAILED_TASKS = context.prefix .. 'messages', context.prefix .. 'failed-tasks'
+local WITHOUT_RESULT = {lost = true, timed_out = true, cancelled = true, missed = true}
 
 local messages = {}
 
@@ -14,11 +15,11 @@ function messages.save(id, stored)
   db.call('HSET', MESSAGES, id, cmsgpack.pack(stored))
 end
 
--- A task that was lost or timed out may have left no result, so a beat will check the result backend.
+-- If the task may have left no result, a beat will check the result backend.
 function messages.on_close(run)
   db.call('HDEL', MESSAGES, run.id)
   run.continued, run.held_until, run.redelivered = nil, nil, nil
-  if run.state == 'lost' or run.state == 'timed_out' then db.call('ZADD', FAILED_TASKS, context.now, run.id) end
+  if WITHOUT_RESULT[run.state] then db.call('ZADD', FAILED_TASKS, context.now, run.id) end
 end
 
 return messages
