@@ -92,8 +92,8 @@ class TaskBuilder:
 
     def is_publishing_observed(self) -> bool:
         """Whether any code can tell when a message is built, whatever its task is."""
-        app = self._app
-        methods = app.send_task, app.amqp.send_task_message, app.amqp.create_task_message, app.amqp.Producer.publish
+        amqp = self._app.amqp
+        methods = self._app.send_task, amqp.send_task_message, amqp.create_task_message, amqp.Producer.publish
         return self._sends_events or has_publish_receivers(_note_publish) or not is_stock(methods)
 
     def depends_on_time(self, call: TaskCall) -> bool:

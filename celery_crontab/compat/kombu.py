@@ -118,7 +118,7 @@ def raise_connection_errors_when_closed(channel: Any) -> None:
 
     kombu has forgotten the address by then, and its AttributeError would end the worker. A connection error doesn't.
     """
-    if not isinstance(channel, redis.Channel):
+    if not hasattr(channel, "_get_pool"):  # It belongs to another transport.
         return
     new_pool = channel._get_pool
 
