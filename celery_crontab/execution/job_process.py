@@ -87,7 +87,9 @@ class JobProcess:
         state = SavedState(FOR_TASKS if is_task else FOR_JOBS) if spec.in_process else None
         # A pool's handler would raise SystemExit in the job, as if it had called sys.exit().
         pool_handler = raw_signal.signal(signal.SIGTERM, raw_signal.SIG_DFL)
-        self._environment.apply(attempt_variables(attempt.job, attempt.record, attempt.variables), self._output)
+        variables = attempt_variables(attempt.job, attempt.record, attempt.variables)
+        release_time_zone = logs.keep_worker_time_zone() if "TZ" in variables else None
+        self._environment.apply(variables, self._output)
         try:
             if is_task and not self._owner and self._config.echo == "off":  # as under stock beat
                 self._environment.print_to_worker_too()
@@ -95,6 +97,8 @@ class JobProcess:
                 outcome = self._call_in_group(call, spec.in_process)
         finally:
             self._environment.restore(keep_changes=is_task)
+            if release_time_zone:
+                release_time_zone()
             os.close(self._output)
             raw_signal.signal(signal.SIGTERM, pool_handler)
             if state:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -96,10 +97,27 @@ def write_output(text: str) -> None:
 
 def keep_jobs_off_the_console() -> None:
     """Where output is shown on the console, the worker's handlers would show a job's records a second time."""
-    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     # The streams may have been wrapped, as Django 4.2 does if colorama is installed.
-    for handler in _writing_to((sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr), loggers):
+    for handler in _writing_to((sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr), _all_loggers()):
         handler.addFilter(lambda record: not hasattr(record, "crontab_run_id"))
+
+
+def keep_worker_time_zone() -> Callable[[], None]:
+    """Keep the times in the worker's log at their present UTC offset, whatever TZ becomes. Returns how to undo it."""
+    now = time.localtime()
+
+    def worker_time(seconds: float) -> time.struct_time:
+        clock = time.gmtime(seconds + now.tm_gmtoff)[:8]
+        return time.struct_time((*clock, now.tm_isdst, now.tm_zone, now.tm_gmtoff))
+
+    def replace(old: object, new: object) -> None:
+        for formatter in formatters:
+            if getattr(formatter, "converter", None) is old:
+                vars(formatter)["converter"] = new
+
+    formatters = [handler.formatter for handler in _handlers(_all_loggers())]
+    replace(time.localtime, worker_time)
+    return lambda: replace(worker_time, time.localtime)
 
 
 def _copy(record: logging.LogRecord) -> None:
@@ -116,8 +134,15 @@ def _prints(logger: logging.Logger) -> bool:
 
 
 def _writing_to(streams: tuple[Any, ...], loggers: Iterable[object]) -> list[logging.Handler]:
-    handlers = (handler for logger in loggers for handler in getattr(logger, "handlers", ()))
-    return [handler for handler in handlers if getattr(handler, "stream", handler) in streams]
+    return [handler for handler in _handlers(loggers) if getattr(handler, "stream", handler) in streams]
+
+
+def _handlers(loggers: Iterable[object]) -> list[logging.Handler]:
+    return [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
+
+
+def _all_loggers() -> list[object]:
+    return [logging.root, *logging.root.manager.loggerDict.values()]
 
 
 @cache

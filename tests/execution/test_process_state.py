@@ -1,7 +1,10 @@
 """A Python job gives the same result under `--now` and on every pool, on its first run and on later ones."""
 
 import os
+import re
 import signal
+import time
+from datetime import datetime
 
 import psutil
 import pytest
@@ -112,6 +115,7 @@ FILES = {
         def go(): print("registered once")
     """,
     "cron/zone.py": "import time\ndef go(): print(time.strftime('%z'))",
+    "cron/logs_zone.py": "import logging, time\ndef go(): logging.warning(time.strftime('my zone is %z'))",
     "cron/scratch.py": "import tempfile\ndef go(): print(tempfile.gettempdir() == '/var/tmp')",
     "cron/vendored.py": "import which\ndef go(): print(which.NAME)",
     "one/which.py": "NAME = 'one'",
@@ -218,11 +222,12 @@ MORE_LINES = """
 @yearly setsid sh work.sh > /dev/null 2>&1 & echo $!   # celery: name=setsid
 @yearly sleep 300 & echo $!                            # celery: name=piles-up
 """
+LAST_LINE = "\n@yearly logs_zone  # celery: name=logs-its-zone"
 
 
 @pytest.fixture(scope="module", params=["prefork", "threads", "gevent"])
 def pool(request, tmp_path_factory):
-    with shared_site(tmp_path_factory, FILES, MORE_LINES + CRONTAB, APP) as site:
+    with shared_site(tmp_path_factory, FILES, MORE_LINES + CRONTAB + LAST_LINE, APP) as site:
         site.pool = request.param
         site.the_worker = site.worker("-P", site.pool, "-c", 1 if site.pool == "prefork" else 10, wait=False)
         site.beat()
@@ -275,9 +280,22 @@ def test_on_a_pool_the_first_time_and_again(pool):
 
 
 def test_a_simple_script_reuses_its_process(pool):
-    pid = run(pool, "where").result
-    assert run(pool, "where").result == pid
+    def run_on_an_idle_worker():
+        # A run is recorded as finished just before its process is free again.
+        inspect = pool.app.control.inspect(limit=1)
+        wait_for(lambda: list((inspect.active() or {}).values()) == [[]])
+        return run(pool, "where").result
+
+    pid = run_on_an_idle_worker()
+    assert run_on_an_idle_worker() == pid
     assert pool.pool != "prefork" or psutil.Process(pid).ppid() == pool.the_worker.pid
+
+
+def test_the_workers_log_keeps_its_own_time_zone(pool):
+    assert run(pool, "logs-its-zone").state == "succeeded"
+    pool.the_worker.wait_for_log("my zone is +0900")
+    [stamp] = re.findall(r"\[([\d :-]+),\d+: WARNING.*my zone is", pool.the_worker.logs())
+    assert datetime.fromisoformat(stamp + "+00:00").timestamp() == pytest.approx(time.time(), abs=600)
 
 
 def test_background_processes_go_on_and_can_write(pool, left_running):
